@@ -1,0 +1,1 @@
+"""Algorithms: pure functions from sample statistics to decisions."""

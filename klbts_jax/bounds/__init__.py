@@ -1,0 +1,1 @@
+"""Sample complexity bounds and the allocations that attain them."""

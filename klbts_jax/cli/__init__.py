@@ -1,0 +1,36 @@
+"""The `klbts` command. Each subcommand imports JAX in its body, so that `--help` is instant."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from . import analyze
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="klbts-jax")
+def klbts() -> None:
+    """How many simulator calls does it take to find an MDP's optimal policy?"""
+
+
+klbts.add_command(analyze.analyze)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command, and turn bad input into one line and exit code 2."""
+    try:
+        klbts.main(arguments, prog_name="klbts", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.Abort:
+        click.echo("klbts: interrupted", err=True)
+        sys.exit(130)
+    except Exception as error:
+        from ..errors import InputError
+
+        if not isinstance(error, click.ClickException | InputError | OSError):
+            raise
+        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        click.echo(f"klbts: error: {' '.join(message.split())}", err=True)
+        sys.exit(2)

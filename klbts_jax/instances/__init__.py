@@ -1,0 +1,1 @@
+"""Built-in families, files, and other libraries' models."""

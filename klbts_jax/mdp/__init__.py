@@ -1,0 +1,1 @@
+"""The model, its exact solution, and sample statistics."""

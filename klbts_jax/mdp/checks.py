@@ -1,0 +1,132 @@
+"""What makes an MDP valid. Values are checked wherever they are concrete, shapes always."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..errors import InputError, as_floats
+
+# Transitions are dense, so the limit is on their S·A·S entries: 400 MB in float64.
+MAX_ENTRIES = 50_000_000
+# Admits three probabilities typed as 0.33, and no more than that.
+ROW_TOLERANCE = 0.0101
+
+
+class Names(NamedTuple):
+    """The user's labels. Without them, states and actions go by their indices."""
+
+    states: tuple[str, ...] | None = None
+    actions: tuple[str, ...] | None = None
+
+    def describe(self, index: Sequence[Any]) -> str:
+        """The state, or the state and action, at the start of `index`."""
+        return ", ".join(
+            f"{kind} {i if names is None else repr(names[i])}"
+            for kind, names, i in zip(("state", "action"), self, index, strict=False)
+        )
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any of the values is known only at run time, under `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def as_array(name: str, value: Any) -> Any:
+    """Floats: a JAX array for traced values, and NumPy's float64 otherwise."""
+    if isinstance(value, list | tuple):
+        # Looking for tracers first would walk every number of a long nested list in Python.
+        try:
+            return as_floats(name, value)
+        except InputError:
+            if not is_traced(value):
+                raise
+    return jnp.asarray(value, float) if is_traced(value) else as_floats(name, value)
+
+
+def as_mask(name: str, value: Any, shape: tuple[int, ...], default: bool) -> Any:
+    """Booleans of the given shape."""
+    if value is None:
+        return np.full(shape, default)
+    mask = as_array(name, value)
+    if mask.shape != shape or not (is_traced(mask) or np.isin(mask, (0, 1)).all()):
+        raise InputError(f"{name} must be a true or false mask of shape {shape}")
+    return mask > 0
+
+
+def as_names(kind: str, names: Iterable[Any] | None, count: int) -> tuple[str, ...] | None:
+    """`count` distinct labels."""
+    if names is None:
+        return None
+    listed = isinstance(names, Iterable) and not isinstance(names, str)
+    labels = tuple(map(str, names)) if listed else ()
+    if not len(labels) == len(set(labels)) == count:
+        raise InputError(f"{kind}_names must be a list of {count} distinct names")
+    return labels
+
+
+def check_size(states: int, actions: int, outcomes: int = 0) -> None:
+    """Refuse a model past the size limit. Call this before making any dense array."""
+    if states < 1 or actions < 1:
+        raise InputError("an MDP needs at least one state and one action")
+    entries = int(states) * int(actions) * int(max(states, outcomes))
+    if entries > MAX_ENTRIES:
+        raise InputError(
+            f"{states:,} states and {actions:,} actions need a table of {entries:,} entries; "
+            f"the limit is {MAX_ENTRIES:,} (states × actions × next states)"
+        )
+
+
+def check_transition_shape(shape: tuple[int, ...]) -> None:
+    """Refuse anything but [S,A,S], and recognise the layouts that people bring instead."""
+    if len(shape) == 3 and shape[0] == shape[2]:
+        return check_size(*shape[:2])
+    hint = ""
+    if len(shape) == 3 and shape[1] == shape[2]:
+        hint = "; this looks like (A,S,S), as pymdptoolbox uses: swap the first two axes"
+    if len(shape) == 4:
+        hint = "; for a batch, use klbts_jax.stack or jax.vmap"
+    raise InputError(f"transitions must have shape (S,A,S), not {shape}{hint}")
+
+
+def refuse(faults: Any, names: Names, cause: str, values: Any = None) -> None:
+    """Raise for the first true entry of `faults` [S,...]. `{}` in `cause` shows its value."""
+    if is_traced(faults, values) or not np.any(faults):
+        return
+    index = np.unravel_index(np.argmax(faults), np.shape(faults))
+    shown = "" if values is None else f"{values[index]:.10g}"
+    raise InputError(f"{names.describe(index)}: {cause.format(shown)}")
+
+
+def check_probabilities(rows: Any, used: Any, names: Names) -> None:
+    """Each `used` [S,A] row of `rows` [S,A,K] is a distribution, up to typing."""
+    if is_traced(rows, used):
+        return
+    refuse(used[..., None] & ~np.isfinite(rows), names, "a probability is {}", rows)
+    refuse(used[..., None] & (rows < 0), names, "a probability is negative ({})", rows)
+    totals = np.where(used[..., None], rows.clip(max=1e300), 0).sum(-1)
+    empty = "probabilities sum to 0; if the state lacks this action, say so in `available`"
+    refuse(used & (totals == 0), names, empty)
+    refuse(
+        used & (abs(totals - 1) > ROW_TOLERANCE), names, "probabilities sum to {}, not 1", totals
+    )
+
+
+def check_discount(discount: Any) -> None:
+    """γ is one number in [0,1)."""
+    if discount.ndim:
+        raise InputError(f"discount must be one number, not an array of shape {discount.shape}")
+    if not is_traced(discount) and not 0 <= discount < 1:
+        raise InputError(f"discount must be at least 0 and below 1, not {discount}")
+
+
+def as_reward_range(value: Any) -> Any:
+    """A pair (lowest, highest)."""
+    ends = as_array("reward_range", value)
+    if ends.shape != (2,) or not (
+        is_traced(ends) or (np.isfinite(ends).all() and ends[0] <= ends[1])
+    ):
+        raise InputError("reward_range must be two finite numbers, the lowest first")
+    return ends

@@ -1,0 +1,303 @@
+"""The MDP that users build, as a pytree."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..errors import InputError
+from . import checks
+from .checks import Names, as_array, is_traced, refuse
+
+
+class Outcomes(NamedTuple):
+    """What each pair can return. Unused entries have probability 0."""
+
+    probabilities: Any  # [S,A,K]
+    next_states: Any  # [S,A,K] indices
+    rewards: Any  # [S,A,K]
+
+
+def sampled_pairs(available: Any, terminal: Any) -> Any:
+    """The pairs [S,A,...] that must be learnt: available, and not in a terminal state."""
+    return available & ~terminal[:, None]
+
+
+def playable_actions(available: Any, terminal: Any, names: Names) -> Any:
+    """`available` [S,A] with one action, the first, in each terminal state."""
+    first = np.arange(available.shape[1]) == 0
+    available = sampled_pairs(available, terminal) | (terminal[:, None] & first)
+    refuse(~available.any(1), names, "no action is available; mark the state as terminal")
+    return available
+
+
+@jax.tree_util.register_pytree_node_class
+class MDP:
+    """A finite discounted MDP.
+
+    Args:
+        transitions: [S,A,S]. Rows within 1% of summing to 1 are renormalised.
+        rewards: [S,A] means, or [S,A,S] rewards paid with each next state. A mean of −inf
+            marks the action as unavailable.
+        discount: γ, in [0,1).
+        available: [S,A] mask of the actions that each state has.
+        terminal: [S] mask. A terminal state is absorbing, pays 0 and is never sampled.
+        reward_range: (lowest, highest) reward that a sample can pay. By default (0, 1) if the
+            rewards fit, and otherwise their own range, with 0 if a state is terminal.
+        reward_model: how [S,A] means are paid. "bernoulli" pays an end of the range,
+            independently of the next state, and "exact" pays the mean itself.
+        state_names, action_names: labels for reports.
+
+    Concrete values are checked, and kept as float64 whatever JAX's precision. Masks and indices
+    are stored as floats, so that `jax.grad` accepts a whole MDP.
+
+    >>> MDP([[[1.0], [1.0]]], [[0.2, 0.7]], discount=0.5)
+    MDP(states=1, actions=2, rewards='bernoulli')
+    """
+
+    _LEAVES = ("transitions", "rewards", "discount", "reward_range")
+    _ENCODED = ("_available", "_terminal", "_outcomes")
+
+    transitions: Any  # [S,A,S]
+    rewards: Any  # [S,A] means, in the user's units
+    discount: Any  # []
+    reward_range: Any  # [2]
+    reward_model: str  # "bernoulli", "exact" or "outcomes"
+    names: Names
+
+    def __init__(
+        self,
+        transitions: Any,
+        rewards: Any,
+        discount: Any,
+        *,
+        available: Any = None,
+        terminal: Any = None,
+        reward_range: Any = None,
+        reward_model: str = "bernoulli",
+        state_names: Iterable[Any] | None = None,
+        action_names: Iterable[Any] | None = None,
+    ) -> None:
+        if hasattr(transitions, "shape"):
+            checks.check_transition_shape(transitions.shape)
+        transitions, rewards = as_array("transitions", transitions), as_array("rewards", rewards)
+        checks.check_transition_shape(transitions.shape)
+        if rewards.shape not in (transitions.shape[:2], transitions.shape):
+            shapes = f"{transitions.shape[:2]} or {transitions.shape}"
+            raise InputError(f"rewards must have shape {shapes}, not {rewards.shape}")
+        if reward_model not in ("bernoulli", "exact"):
+            raise InputError(f"reward_model must be 'bernoulli' or 'exact', not {reward_model!r}")
+        self.reward_model = reward_model if rewards.ndim == 2 else "outcomes"
+        labels = state_names, action_names
+        self._build(transitions, None, rewards, discount, available, terminal, reward_range, labels)
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        probabilities: Any,
+        next_states: Any,
+        rewards: Any,
+        discount: Any,
+        *,
+        available: Any = None,
+        terminal: Any = None,
+        reward_range: Any = None,
+        state_names: Iterable[Any] | None = None,
+        action_names: Iterable[Any] | None = None,
+    ) -> Self:
+        """An MDP from three [S,A,K] lists of outcomes, in which a next state may repeat."""
+        rows = as_array("probabilities", probabilities)
+        targets, rewards = as_array("next_states", next_states), as_array("rewards", rewards)
+        if rows.ndim != 3 or not rows.shape == targets.shape == rewards.shape:
+            raise InputError("probabilities, next_states and rewards must share a shape (S,A,K)")
+        checks.check_size(*rows.shape)
+        mdp = cls.__new__(cls)
+        mdp.reward_model = "outcomes"
+        labels = state_names, action_names
+        mdp._build(rows, targets, rewards, discount, available, terminal, reward_range, labels)
+        return mdp
+
+    def _build(
+        self,
+        rows: Any,
+        targets: Any,
+        rewards: Any,
+        discount: Any,
+        available: Any,
+        terminal: Any,
+        reward_range: Any,
+        labels: tuple[Any, Any],
+    ) -> None:
+        """Check and store `rows` [S,A,K], which lead to `targets`, or to each state if None."""
+        states, actions = rows.shape[:2]
+        self.names = names = Names(
+            checks.as_names("state", labels[0], states),
+            checks.as_names("action", labels[1], actions),
+        )
+        self.discount = as_array("discount", discount)
+        checks.check_discount(self.discount)
+        terminal = checks.as_mask("terminal", terminal, (states,), False)
+        available = checks.as_mask("available", available, (states, actions), True)
+        paid = rewards if rewards.ndim == 3 else rewards[..., None]
+        checks.check_probabilities(rows, _used(paid, available, terminal), names)
+        available = playable_actions(_used(paid, available, terminal), terminal, names)
+        used = sampled_pairs(available, terminal)[..., None]
+
+        xp: Any = jnp if is_traced(rows, targets, paid, used) else np
+        possible = rows > 0 if rewards.ndim == 3 else np.True_
+        ending = terminal[:, None, None] & possible & (paid != 0) & xp.isfinite(paid)
+        refuse(ending, names, "a terminal state pays 0, not {}; pay it on the way in", paid)
+        refuse(used & possible & ~xp.isfinite(paid), names, "a reward is {}", paid)
+        paid = xp.where(used & xp.isfinite(paid), paid, 0.0)
+        self.reward_range = _reward_range(reward_range, paid, used & possible, terminal, names)
+
+        here, slots = np.arange(states)[:, None, None], np.arange(rows.shape[2])
+        rows = _normalised(xp.where(used, rows, slots == (here if targets is None else 0)))
+        if targets is None:
+            self.transitions, targets = rows, np.broadcast_to(slots, rows.shape)
+        else:
+            unknown = (targets < 0) | (targets >= states) | (targets != xp.floor(targets))
+            refuse(used & possible & unknown, names, "there is no next state {}", targets)
+            targets = xp.where(used & ~unknown, targets, here)
+            self.transitions = _dense(rows, targets.astype(int))
+        self.rewards, self._outcomes = paid[..., 0], None
+        if rewards.ndim == 3:
+            self.rewards = (rows * paid).sum(-1)
+            self._outcomes = Outcomes(rows, 1.0 * targets, paid)
+        self._available, self._terminal = 1.0 * available, 1.0 * terminal
+
+    @property
+    def available(self) -> Any:
+        """[S,A] mask of the actions that can be chosen."""
+        return self._available > 0
+
+    @property
+    def terminal(self) -> Any:
+        """[S] mask of the terminal states."""
+        return self._terminal > 0
+
+    @property
+    def outcomes(self) -> Outcomes | None:
+        """The outcome lists, where rewards depend on the outcome."""
+        if self._outcomes is None:
+            return None
+        return self._outcomes._replace(next_states=self._outcomes.next_states.astype("int32"))
+
+    @property
+    def num_states(self) -> int:
+        return self.transitions.shape[-1]
+
+    @property
+    def num_actions(self) -> int:
+        return self.transitions.shape[-2]
+
+    @property
+    def state_labels(self) -> list[Any]:
+        """The states' names, or their indices."""
+        return list(self.names.states or range(self.num_states))
+
+    @property
+    def action_labels(self) -> list[Any]:
+        """The actions' names, or their indices."""
+        return list(self.names.actions or range(self.num_actions))
+
+    def replace(self, **changes: Any) -> "MDP":
+        """A checked copy with some of the constructor's arguments changed.
+
+        The reward range stays as it is unless it is named: `reward_range=None` infers it anew.
+        """
+        fields = {
+            "discount": self.discount,
+            "available": self.available,
+            "terminal": self.terminal,
+            "reward_range": self.reward_range,
+            "state_names": self.names.states,
+            "action_names": self.names.actions,
+        }
+        if self._outcomes is None:
+            fields |= {"transitions": self.transitions, "rewards": self.rewards}
+            return MDP(**fields | {"reward_model": self.reward_model} | changes)
+        if changes.keys() - fields.keys():
+            raise InputError("this MDP's rewards come with its outcomes: use MDP.from_outcomes")
+        return MDP.from_outcomes(*self._outcomes, **fields | changes)
+
+    def unnamed(self) -> Self:
+        """The same MDP without labels. They are static, so each set of them compiles anew."""
+        mdp = copy.copy(self)
+        mdp.names = Names()
+        return mdp
+
+    def tree_flatten(self) -> tuple[list[Any], tuple[str, Names]]:
+        leaves = [getattr(self, field) for field in self._LEAVES + self._ENCODED]
+        return leaves, (self.reward_model, self.names)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[str, Names], leaves: Sequence[Any]) -> Self:
+        # No checks: JAX also fills pytrees with gradients, batches and placeholders.
+        mdp = cls.__new__(cls)
+        mdp.reward_model, mdp.names = static
+        vars(mdp).update(zip(cls._LEAVES + cls._ENCODED, leaves, strict=True))
+        return mdp
+
+    def __repr__(self) -> str:
+        *batch, states, actions, _ = getattr(self.transitions, "shape", (None,) * 3)
+        suffix = f", batch={tuple(batch)}" if batch else ""
+        return f"MDP(states={states}, actions={actions}, rewards={self.reward_model!r}{suffix})"
+
+
+def stack(mdps: Iterable[MDP]) -> MDP:
+    """MDPs of one shape as a batch with a leading axis, for `jax.vmap`. Labels are dropped."""
+    mdps = [single(mdp) for mdp in mdps]
+    kinds = {(mdp.reward_model, *map(np.shape, jax.tree.leaves(mdp))) for mdp in mdps}
+    if len(kinds) != 1:
+        raise InputError("a batch needs one or more MDPs, all of one shape and reward model")
+    xp: Any = jnp if is_traced(mdps) else np
+    return jax.tree.map(lambda *leaves: xp.stack(leaves), *mdps)
+
+
+def single(mdp: Any) -> MDP:
+    """`mdp` without its labels, ready for a compiled function. Refuses anything but one MDP."""
+    if not isinstance(mdp, MDP):
+        raise InputError(f"expected an MDP, not a {type(mdp).__name__}: see klbts_jax.load")
+    if mdp.transitions.ndim != 3:
+        raise InputError("expected one MDP, not a batch: map over it with jax.vmap")
+    return mdp.unnamed()
+
+
+def _used(paid: Any, available: Any, terminal: Any) -> Any:
+    return sampled_pairs(available, terminal) & ~(paid == -np.inf).all(-1)
+
+
+def _normalised(rows: Any) -> Any:
+    totals = rows.sum(-1, keepdims=True)
+    if is_traced(rows):
+        return rows / totals
+    # Rows that are right to rounding keep their bits, so that saving and loading is exact.
+    return np.where(abs(totals - 1) < 1e-14, rows, rows / totals)
+
+
+def _dense(rows: Any, targets: Any) -> Any:
+    states, actions, _ = rows.shape
+    index = np.arange(states)[:, None, None], np.arange(actions)[None, :, None], targets
+    if is_traced(rows, targets):
+        return jnp.zeros((states, actions, states)).at[index].add(rows)
+    dense = np.zeros((states, actions, states))
+    np.add.at(dense, index, rows)
+    return dense
+
+
+def _reward_range(given: Any, paid: Any, possible: Any, terminal: Any, names: Names) -> Any:
+    if given is None:
+        xp: Any = jnp if is_traced(paid, possible) else np
+        counted = possible | terminal[:, None, None]
+        low, high = xp.where(counted, paid, np.inf).min(), xp.where(counted, paid, -np.inf).max()
+        return xp.where((low >= 0) & (high <= 1), np.array([0.0, 1.0]), xp.stack([low, high]))
+    ends = checks.as_reward_range(given)
+    outside = possible & ((paid < ends[0]) | (paid > ends[1]))
+    refuse(outside, names, "the reward {} is outside reward_range", paid)
+    zero_outside = terminal & ((ends[0] > 0) | (ends[1] < 0))
+    refuse(zero_outside, names, "a terminal state pays 0, so reward_range must include 0")
+    return ends

@@ -1,0 +1,128 @@
+"""Exact policy iteration."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .linear import evaluate
+from .model import MDP, single
+from .tables import Tables, one_hot, pick, span, tables
+
+
+class Evaluation(NamedTuple):
+    """A policy's values V = relative + gain / (1−γ), and each action's gap to them."""
+
+    policy: Array  # [S,...]
+    relative: Array  # [S,...]
+    gain: Array  # [...]
+    gaps: Array  # [S,A,...] V(s) − Q(s,a), finite even for unavailable actions
+    rounding: Array  # [...] gaps below this cannot be told from 0
+
+    @property
+    def chosen(self) -> Array:
+        """[S,A,...] mask of the policy's pairs."""
+        return one_hot(self.policy, self.gaps.shape[1])
+
+    def rivals(self, model: Tables) -> Array:
+        """[S,A,...] mask of the available pairs that the policy does not take."""
+        return model.available & ~self.chosen
+
+    def ties(self, model: Tables) -> Array:
+        """[S,A,...] mask of the rivals that are as good as the policy, to working precision."""
+        return self.rivals(model) & (self.gaps <= self.rounding[None, None])
+
+
+class Solution(NamedTuple):
+    """The optimal policy and values, in the user's units."""
+
+    policy: Array  # [S] π*
+    values: Array  # [S] V*
+    q_values: Array  # [S,A] Q*, −inf where the action is unavailable
+    gaps: Array  # [S,A] V* − Q*, inf where the action is unavailable
+    ties: Array  # [S,A] other actions that are optimal too, to working precision
+
+
+def evaluate_policy(model: Tables, policy: Array) -> Evaluation:
+    """Evaluate `policy` [S,...] exactly. Differentiable in the model."""
+    rewards = pick(model.rewards, policy)
+    columns = evaluate(pick(model.transitions, policy), model.discount, rewards[:, None])
+    relative, gain = columns[0][:, 0], columns[1][0]
+    future = model.discount[None, None] * model.expected(relative)
+    gaps = (relative + gain[None])[:, None] - model.rewards - future
+    precision = jnp.finfo(gaps.dtype)
+    scale = lax.stop_gradient(abs(rewards).max(0) + span(relative))
+    return Evaluation(policy, relative, gain, gaps, 8 * precision.eps * scale)
+
+
+def greedy_policy(model: Tables) -> Array:
+    """The actions with the best immediate reward."""
+    return jnp.where(model.available, model.rewards, -jnp.inf).argmax(1).astype("int32")
+
+
+def policy_iteration(model: Tables, start: Array) -> Evaluation:
+    """The optimal policy, from the policy `start` [S,...] of available actions."""
+    patience = 2 * len(start) + 32
+
+    def improve(carry: tuple[Evaluation, Array, Array]) -> tuple[Evaluation, Array, Array]:
+        _, policy, iteration = carry
+        current = evaluate_policy(model, policy)
+        # An ill-conditioned solve can err by more than `rounding` and cycle between equal
+        # policies. Widening the tolerance after many iterations ends that.
+        slack = jnp.exp2(jnp.maximum(iteration - patience, 0).astype(current.gaps.dtype))
+        rounding = current.rounding * slack
+        gaps = jnp.where(current.rivals(model), current.gaps, jnp.inf)
+        least = gaps.min(1)
+        # The first of the nearly best, so that rounding does not decide between equal actions.
+        best = (gaps <= (least + rounding[None] / 2)[:, None]).argmax(1).astype("int32")
+        improved = jnp.where(least < -rounding[None], best, policy)
+        return current._replace(rounding=rounding), improved, iteration + 1
+
+    def changed(carry: tuple[Evaluation, Array, Array]) -> Array:
+        current, policy, iteration = carry
+        return (current.policy != policy).any() & (iteration < patience + 64)
+
+    shapes = jax.eval_shape(evaluate_policy, model, start)
+    blank = jax.tree.map(lambda x: jnp.full(x.shape, -1, x.dtype), shapes)
+    return lax.while_loop(changed, improve, (blank, start, jnp.int32(0)))[0]
+
+
+@jax.custom_jvp
+def optimum(model: Tables) -> Evaluation:
+    """The optimal policy of `model`, with derivatives that hold the policy fixed."""
+    return policy_iteration(model, greedy_policy(model))
+
+
+@optimum.defjvp
+def _optimum_jvp(primals: tuple[Tables], tangents: tuple[Tables]) -> tuple[Evaluation, Evaluation]:
+    best = optimum(*primals)
+    return best, jax.jvp(lambda model: evaluate_policy(model, best.policy), primals, tangents)[1]
+
+
+def absolute_values(model: Tables, evaluation: Evaluation) -> Array:
+    """V [S] of one model whose terminal states pay 0."""
+    # A terminal state fixes the offset without multiplying the gain's rounding by the horizon.
+    at_end = -evaluation.relative[model.terminal.argmax()]
+    offset = jnp.where(model.terminal.any(), at_end, evaluation.gain * model.horizon)
+    return jnp.where(model.terminal, 0, evaluation.relative + offset)
+
+
+def solve(mdp: MDP) -> Solution:
+    """Solve `mdp` exactly. Works under `jit`, `vmap` and `grad`, in the caller's precision.
+
+    >>> solve(MDP([[[1.0], [1.0]]], [[0.25, 0.75]], discount=0.5)).values.tolist()
+    [1.5]
+    """
+    return _solve(single(mdp))
+
+
+@jax.jit
+def _solve(mdp: MDP) -> Solution:
+    model = tables(mdp)
+    best = optimum(model)
+    values, ties = absolute_values(model, best), best.ties(model)
+    # The policy's own gaps and tied ones are exactly 0, but a tied gap keeps its derivative.
+    gaps = jnp.where(ties, best.gaps - lax.stop_gradient(best.gaps), best.gaps)
+    gaps = jnp.where(model.available, jnp.where(best.chosen, 0, gaps), jnp.inf)
+    return Solution(best.policy, values, values[:, None] - gaps, gaps, ties)

@@ -1,0 +1,89 @@
+"""The model as bare arrays. Trailing axes, written `...`, index runs.
+
+XLA's CPU code vectorises the innermost axis, so batches go there and not in front, where
+`vmap` would put them. All arrays of one call have the same number of trailing axes, and an
+axis of length 1 broadcasts.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from .model import MDP, sampled_pairs
+
+
+class Tables(NamedTuple):
+    """An MDP's means, true or empirical."""
+
+    transitions: Array  # [S,A,S,...]
+    rewards: Array  # [S,A,...]
+    discount: Array  # [...]
+    available: Array  # [S,A,...] bool
+    terminal: Array  # [S,...] bool
+
+    @property
+    def sampled(self) -> Array:
+        """[S,A,...] mask of the pairs that must be learnt."""
+        return sampled_pairs(self.available, self.terminal)
+
+    @property
+    def horizon(self) -> Array:
+        """H = 1/(1−γ)."""
+        return 1 / (1 - self.discount)
+
+    def expected(self, values: Array) -> Array:
+        """The mean [S,A,...] of `values` [S,...] at the next state."""
+        return (self.transitions * values[None, None]).sum(2)
+
+    def variance(self, values: Array) -> Array:
+        """The variance [S,A,...] of `values` [S,...] at the next state."""
+        deviations = values[None, None] - self.expected(values)[:, :, None]
+        return (self.transitions * deviations**2).sum(2)
+
+
+def tables(mdp: MDP) -> Tables:
+    """`mdp` in the user's units. Rows are normalised here, so gradients respect the simplex."""
+    rows = jnp.asarray(mdp.transitions)
+    others = mdp.rewards, mdp.discount, mdp.available, mdp.terminal
+    return Tables(rows / rows.sum(2, keepdims=True), *map(jnp.asarray, others))
+
+
+def reward_width(reward_range: Any) -> Any:
+    """The user's units per unit of rescaled reward. A range of width 0 counts as 1."""
+    width = reward_range[1] - reward_range[0]
+    return width + (width == 0)
+
+
+def rescaled(rewards: Any, reward_range: Any) -> Any:
+    """Rewards mapped from their range onto [0,1]."""
+    return (rewards - reward_range[0]) / reward_width(reward_range)
+
+
+def unit_tables(mdp: MDP) -> Tables:
+    """`mdp` with rewards in [0,1]. A terminal state pays the image of 0 for ever."""
+    model = tables(mdp)
+    rewards = rescaled(model.rewards, mdp.reward_range)
+    return model._replace(rewards=jnp.where(model.available, rewards, 0))
+
+
+def indices(count: int, trailing: int) -> Array:
+    """0 to `count` − 1, followed by `trailing` axes of length 1."""
+    return jnp.arange(count, dtype="int32").reshape(count, *[1] * trailing)
+
+
+def one_hot(choice: Array, count: int) -> Array:
+    """The mask [S,count,...] of one `choice` [S,...] per state."""
+    return choice[:, None] == indices(count, choice.ndim - 1)[None]
+
+
+def pick(table: Array, policy: Array) -> Array:
+    """The entries [S,...] of `table` [S,A,...], or its rows [S,S,...], that `policy` takes."""
+    axes = tuple(range(1, 1 + table.ndim - policy.ndim))
+    chosen = jnp.expand_dims(policy, axes)
+    return jnp.take_along_axis(table, chosen, axis=1, mode="promise_in_bounds")[:, 0]
+
+
+def span(values: Array) -> Array:
+    """max − min over the first axis."""
+    return values.max(0) - values.min(0)

@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+import klbts_jax as kb
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(scope="session")
+def paper_folder():
+    """The authors' data, which carries no licence and is not part of this project."""
+    if "KLBTS_PAPER_DATA" not in os.environ:
+        pytest.skip("KLBTS_PAPER_DATA is not set")
+    return Path(os.environ["KLBTS_PAPER_DATA"])
+
+
+@pytest.fixture(scope="session")
+def paper(paper_folder):
+    return {name: kb.load(paper_folder / f"{name}.json") for name in ("small", "medium", "river")}
