@@ -3,6 +3,7 @@ from .bounds.explicit import minimax_rate as minimax_rate
 from .bounds.explicit import optimal_allocation as optimal_allocation
 from .bounds.explicit import upper_bound as upper_bound
 from .errors import InputError as InputError
+from .instances import families as families
 from .instances.loading import load as load
 from .mdp.model import MDP as MDP
 from .mdp.model import stack as stack
