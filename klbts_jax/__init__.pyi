@@ -1,3 +1,5 @@
+from .algorithms.klbts import KLBTS as KLBTS
+from .algorithms.progress import Status as Status
 from .bounds.explicit import hardness as hardness
 from .bounds.explicit import minimax_rate as minimax_rate
 from .bounds.explicit import optimal_allocation as optimal_allocation
@@ -8,3 +10,5 @@ from .instances.loading import load as load
 from .mdp.model import MDP as MDP
 from .mdp.model import stack as stack
 from .mdp.solution import solve as solve
+from .simulation.simulate import simulate as simulate
+from .simulation.trajectory import run as run

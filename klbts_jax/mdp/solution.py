@@ -126,3 +126,13 @@ def _solve(mdp: MDP) -> Solution:
     gaps = jnp.where(ties, best.gaps - lax.stop_gradient(best.gaps), best.gaps)
     gaps = jnp.where(model.available, jnp.where(best.chosen, 0, gaps), jnp.inf)
     return Solution(best.policy, values, values[:, None] - gaps, gaps, ties)
+
+
+@jax.jit
+def policy_losses(mdp: MDP, policies: Array) -> Array:
+    """max_s V*(s) − V^π(s) [R] for each of the `policies` [S,R], in the user's units."""
+    # The loss is the value of being paid one's gaps, which is exactly 0 for an optimal policy.
+    model = tables(mdp)._replace(rewards=jnp.where(mdp.available, _solve(mdp).gaps, 0))
+    model = jax.tree.map(lambda x: x[..., None], model)
+    regret = evaluate_policy(model, policies)
+    return regret.relative.max(0) + regret.gain * model.horizon

@@ -1,0 +1,83 @@
+"""From target proportions to the next samples. Arrays are [S,A,R] unless marked."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+KINDS = "rounds", "C", "D"
+
+
+class Pace(NamedTuple):
+    """How fast rounds grow. This costs or saves samples and time, and never correctness."""
+
+    most: float = 8.0  # a round multiplies the total by at most this
+    least: float = 1.01  # and by at least this
+    trust: Any = 0.8  # between those, by the forecast's factor to this power
+
+
+class Debts(NamedTuple):
+    """C-tracking's running sums, less the counts: the sums alone would stall in float32."""
+
+    owed: Array
+    visits: Array
+
+
+def rounds(allocation: Array, visits: Array, sampled: Array, shortfall: Array, pace: Pace) -> Array:
+    """D-tracking for many samples at once, when `shortfall` [R] times the total seems needed."""
+    total, pairs = _total(visits), _total(sampled)
+    growth = jnp.fmin(shortfall**pace.trust, pace.most).clip(pace.least)[None, None]
+    size = jnp.maximum((growth - 1) * total, pairs)
+    behind = jnp.maximum(allocation * (total + size) - visits, 0)
+    request = behind * (size / jnp.maximum(_total(behind), 1))
+    forced = jnp.maximum(jnp.ceil(_least_visits(total + size, pairs)), 1) - visits
+    # Keeping 11 bits makes the request the same however a compiler orders the sums behind it.
+    request = jnp.rint(lax.reduce_precision(request, exponent_bits=8, mantissa_bits=11))
+    return jnp.where(sampled, jnp.maximum(request, forced), 0)
+
+
+def direct(allocation: Array, visits: Array, sampled: Array) -> Array:
+    """D-tracking: a pair under √t − SA/2 if there is one, and else the argmax of t ω − N."""
+    total = _total(visits)
+    starved = _total(sampled & (visits < jnp.maximum(_least_visits(total, _total(sampled)), 1)))
+    return _furthest(jnp.where(starved > 0, -visits, total * allocation - visits), sampled)
+
+
+def cumulative(
+    allocation: Array, visits: Array, sampled: Array, debts: Debts
+) -> tuple[Debts, Array]:
+    """C-tracking: the pair furthest behind the running sum of the projected allocations."""
+    floor = lax.rsqrt(_total(sampled) ** 2 + _total(visits)) / 2
+    new = visits - debts.visits
+    owed = debts.owed + _total(new) * project(allocation, sampled, floor) - new
+    return Debts(owed, visits), _furthest(jnp.where(visits == 0, jnp.inf, owed), sampled)
+
+
+def project(allocation: Array, sampled: Array, floor: Array) -> Array:
+    """The nearest proportions in the max norm that give each sampled pair `floor` [1,1,R]."""
+
+    def cut(free: Array) -> Array:
+        surplus = _total(jnp.where(free, allocation, floor * sampled)) - 1
+        return allocation - surplus / jnp.maximum(_total(free), 1)
+
+    # Take the same amount from every pair above the floor. Each pass pins at least one more.
+    free = lax.while_loop(
+        lambda free: (free & (cut(free) < floor)).any(),
+        lambda free: free & (cut(free) >= floor),
+        sampled,
+    )
+    return jnp.where(free, cut(free), floor * sampled)
+
+
+def _least_visits(total: Array, pairs: Array) -> Array:
+    return jnp.sqrt(total) - pairs / 2
+
+
+def _furthest(lag: Array, sampled: Array) -> Array:
+    flat = jnp.where(sampled, lag, -jnp.inf).reshape(-1, lag.shape[-1])
+    chosen = jnp.arange(len(flat))[:, None] == flat.argmax(0)[None]
+    return (chosen.reshape(lag.shape) & sampled).astype(float)
+
+
+def _total(values: Array) -> Array:
+    return values.astype(float).sum((0, 1), keepdims=True)

@@ -1,0 +1,135 @@
+"""Many runs on one instance, cut into chunks for the cores and devices."""
+
+import collections
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, PartitionSpec
+
+from ..algorithms.progress import Status
+from ..algorithms.protocol import Algorithm
+from ..errors import InputError, as_count, as_delta
+from ..mdp.model import MDP, single
+from ..mdp.solution import policy_losses, solve
+from .bits import key_words
+from .job import MAX_ROUNDS, Job, prepare
+from .loop import Run, run_together, widest_chunk
+
+T = TypeVar("T")
+# Run i takes `fold_in(key, i)`, which reads 32 bits.
+MAX_RUNS = 2**32
+
+
+class Batch:
+    """Runs 0 to `runs` − 1 at each δ, in 64 bits. Entry j is run j % runs at δ number j // runs.
+
+    Run i draws from `jax.random.fold_in(jax.random.key(seed), i)`, whatever the chunks.
+    """
+
+    def __init__(
+        self,
+        mdp: MDP,
+        deltas: Sequence[float],
+        runs: int,
+        seed: int,
+        algorithm: Algorithm,
+        *,
+        max_samples: int | None = None,
+        max_rounds: int = MAX_ROUNDS,
+        chunk_size: int | None = None,
+    ) -> None:
+        self.runs, self.seed = as_count("runs", runs), as_count("seed", seed, 0)
+        if self.runs > MAX_RUNS or self.seed >= 2**63:
+            raise InputError("runs must be at most 2^32, and the seed below 2^63")
+        if not len(deltas):
+            raise InputError("give at least one delta")
+        self._mdp, self._log_confidences = single(mdp), -np.log([as_delta(d) for d in deltas])
+        with jax.enable_x64():
+            self._job = prepare(mdp, deltas[0], algorithm, max_samples, max_rounds)
+            self._gaps = np.asarray(solve(mdp).gaps)
+            self.tolerance = float(self._job.algorithm.tolerance)
+        self.size = len(deltas) * self.runs
+        self._devices = tuple(jax.local_devices())
+        # Few widths, so that another number of runs seldom compiles anew.
+        share = -(-self.size // (len(self._devices) * default_threads()))
+        widths = [width for width in (1, 16, 128, 1024, 2**14) if width >= share]
+        width = min([*widths, widest_chunk(self._job)])
+        self.chunk_size = len(self._devices) * (
+            width if chunk_size is None else as_count("chunk_size", chunk_size)
+        )
+
+    def chunks(self) -> Iterator[range]:
+        """The entries, a chunk at a time."""
+        starts = range(0, self.size, self.chunk_size)
+        return (range(start, min(start + self.chunk_size, self.size)) for start in starts)
+
+    def compute(self, entries: Sequence[int], trace: int = 0) -> dict[str, Any]:
+        """NumPy results for at most `chunk_size` entries, with the entries on the first axis."""
+        used = np.arange(self.chunk_size) < len(entries)
+        which, run = np.divmod(np.resize(np.asarray(entries), self.chunk_size), self.runs)
+        lanes = run.astype("uint32"), self._log_confidences[which], used
+        with jax.enable_x64():
+            result = jax.device_get(_chunk(self._devices, trace)(self.seed, self._job, *lanes))
+            loss = np.zeros(self.chunk_size)
+            if np.take_along_axis(self._gaps, result.policy, 1)[:, used].any():
+                loss = np.asarray(policy_losses(self._mdp, result.policy))
+        fields = result._asdict() | {"loss": loss, "correct": loss <= self.tolerance}
+        return jax.tree.map(lambda x: np.moveaxis(x, -1, 0)[: len(entries)], fields)
+
+
+@functools.cache
+def _chunk(devices: tuple[Any, ...], trace: int) -> Callable[..., Run]:
+    def chunk(seed: Array, job: Job, run: Array, log_confidence: Array, used: Array) -> Run:
+        root = jax.random.key(seed, impl="threefry2x32")
+        key = jax.vmap(lambda i: key_words(jax.random.fold_in(root, i)))(run)
+        job = jax.tree.map(lambda x: x[..., None], job)
+        status = jnp.where(used, job.status, jnp.int8(Status.INVALID))
+        problem = job.problem._replace(log_confidence=log_confidence)
+        return run_together(key, job._replace(problem=problem, status=status), trace)
+
+    if len(devices) == 1:
+        return jax.jit(chunk)
+
+    def sharded(*inputs: Any) -> Run:
+        shared, split = PartitionSpec(), PartitionSpec("runs")
+        shapes = jax.eval_shape(chunk, *inputs)
+        return jax.shard_map(
+            chunk,
+            mesh=Mesh(devices, ("runs",)),
+            in_specs=(shared, shared, split, split, split),
+            out_specs=jax.tree.map(lambda x: PartitionSpec(*[None] * (x.ndim - 1), "runs"), shapes),
+            check_vma=False,
+        )(*inputs)
+
+    return jax.jit(sharded)
+
+
+def default_threads() -> int:
+    """Enough threads to keep every core busy. An accelerator needs only one."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max((cores or 1) // jax.local_device_count(), 1) if jax.default_backend() == "cpu" else 1
+
+
+def in_parallel(
+    work: Callable[[Any], T], tasks: Iterable[Any], threads: int | None = None
+) -> Iterator[T]:
+    """`work` on each task, in order. Only a few run ahead, so memory and Ctrl-C stay prompt."""
+    threads = default_threads() if threads is None else as_count("threads", threads)
+    pool = ThreadPoolExecutor(threads)
+    try:
+        waiting: collections.deque[Any] = collections.deque()
+        for task in tasks:
+            waiting.append(pool.submit(work, task))
+            if len(waiting) > 4 * threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

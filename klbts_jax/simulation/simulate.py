@@ -1,0 +1,134 @@
+"""`simulate`: many trajectories at full speed, as an xarray Dataset."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from tqdm.auto import tqdm
+
+from ..algorithms.progress import Status
+from ..algorithms.protocol import Algorithm
+from ..errors import InputError
+from ..mdp.model import MDP
+from .batch import Batch, in_parallel
+from .job import MAX_ROUNDS
+from .trajectory import DEFAULT_ALGORITHM
+
+# Each variable's dimensions after `run`.
+VARIABLES: dict[str, tuple[str, ...]] = {
+    "samples": (),
+    "stopped": (),
+    "status": (),
+    "correct": (),
+    "loss": (),
+    "loss_bound": (),
+    "rounds": (),
+    "policy": ("state",),
+}
+_DETAILS = {"visits": ("state", "action"), "contenders": ("state", "action")}
+_MAX_TRACE_ENTRIES = 2**27
+
+
+def simulate(
+    mdp: MDP,
+    delta: float | Sequence[float],
+    runs: int = 1000,
+    seed: int = 0,
+    algorithm: Algorithm = DEFAULT_ALGORITHM,
+    *,
+    max_samples: int | None = None,
+    max_rounds: int = MAX_ROUNDS,
+    details: bool = False,
+    trace: bool = False,
+    progress: bool | None = None,
+    chunk_size: int | None = None,
+    threads: int | None = None,
+) -> xr.Dataset:
+    """Run `algorithm` on `mdp` many times, in 64 bits and on all cores and devices.
+
+    Run i depends on `seed` and i alone. See `summarize` for means that respect `stopped`.
+
+    Args:
+        delta: one δ, or several for a `delta` dimension.
+        max_samples, max_rounds: as in `run`.
+        details: also keep each run's `visits` and `contenders`, which take S·A numbers each.
+        trace: also keep `trace_visits`, `trace_allocation` and `trace_statistic` by round.
+        progress: whether to show a bar. By default, after two seconds on a terminal.
+        chunk_size, threads: runs in lockstep on a device, and chunks in flight.
+
+    Returns:
+        By run: `samples`, `stopped`, `status`, `policy`, its true `loss` and certified
+        `loss_bound` in the user's units, `correct` (loss ≤ the algorithm's ε), and `rounds`.
+
+    >>> results = simulate(MDP([[[1.0], [1.0]]], [[0.2, 0.8]], 0.5), delta=0.1, runs=10)
+    >>> int(results.stopped.sum()), int(results.correct.sum())
+    (10, 10)
+    """
+    several = np.iterable(delta) and not isinstance(delta, str)
+    deltas: list[Any] = list(delta) if several else [delta]  # type: ignore[arg-type]
+    limits: dict[str, Any] = {"max_samples": max_samples, "max_rounds": max_rounds}
+    batch = Batch(mdp, deltas, runs, seed, algorithm, chunk_size=chunk_size, **limits)
+    variables = VARIABLES | (_DETAILS if details else {})
+    columns: dict[str, np.ndarray] = {}
+    with progress_bar(batch.size, "runs", progress) as bar:
+        for entries, result in in_parallel(
+            lambda c: (c, batch.compute(c)), batch.chunks(), threads
+        ):
+            for name in variables:
+                if name not in columns:
+                    columns[name] = np.empty(
+                        (batch.size, *result[name].shape[1:]), result[name].dtype
+                    )
+                columns[name][entries.start : entries.stop] = result[name]
+            bar.update(len(entries))
+    if trace:
+        columns |= _traces(batch, int(columns["rounds"].max()), mdp.rewards.size, threads)
+        variables |= {
+            f"trace_{name}": ("round", "state", "action") for name in ("visits", "allocation")
+        }
+        variables |= {"trace_statistic": ("round",)}
+
+    shape = len(deltas), batch.runs
+    results = xr.Dataset(
+        {
+            name: (("delta", "run", *dims), columns[name].reshape(shape + columns[name].shape[1:]))
+            for name, dims in variables.items()
+        },
+        coords={
+            "delta": np.array(deltas, float),
+            "state": mdp.state_labels,
+            "action": mdp.action_labels,
+        },
+        attrs={"algorithm": repr(algorithm), "epsilon": batch.tolerance, "seed": batch.seed},
+    )
+    results.status.attrs = status_attributes()
+    return results if several else results.isel(delta=0)
+
+
+def status_attributes() -> dict[str, Any]:
+    """The names of the status codes, by the CF convention for flags."""
+    meanings = " ".join(status.name.lower() for status in Status)
+    return {"flag_values": np.array(list(Status), "int8"), "flag_meanings": meanings}
+
+
+def progress_bar(total: int | None, unit: str, shown: bool | None) -> tqdm:
+    """A bar that by default appears only on long work, in a terminal or a notebook."""
+    hidden, delay = (None, 2) if shown is None else (not shown, 0)
+    return tqdm(
+        total=total, unit=f" {unit}", unit_scale=True, disable=hidden, delay=delay, leave=False
+    )
+
+
+def _traces(batch: Batch, rounds: int, pairs: int, threads: int | None) -> dict[str, np.ndarray]:
+    """Repeat the runs, now that their length is known, and record each round."""
+    room = 1 << max(rounds, 31).bit_length()
+    if max(batch.size, batch.chunk_size) * room * pairs > _MAX_TRACE_ENTRIES:
+        raise InputError(
+            f"a trace of {batch.size:,} runs of {rounds:,} rounds is too large: use fewer runs"
+        )
+    parts = list(in_parallel(lambda c: batch.compute(c, room)["trace"], batch.chunks(), threads))
+    return {
+        f"trace_{name}": np.concatenate([getattr(part, name)[:, :rounds] for part in parts])
+        for name in parts[0]._fields
+    }
