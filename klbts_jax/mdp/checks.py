@@ -1,6 +1,6 @@
 """What makes an MDP valid. Values are checked wherever they are concrete, shapes always."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,13 @@ from ..errors import InputError, as_floats
 MAX_ENTRIES = 50_000_000
 # Admits three probabilities typed as 0.33, and no more than that.
 ROW_TOLERANCE = 0.0101
+REWARD_MODELS = ("bernoulli", "exact", "outcomes")
+
+
+class EntryError(InputError):
+    """A fault at `index`: a state, a pair, or one of a pair's outcomes. Readers add its line."""
+
+    index: tuple[int, ...]
 
 
 class Names(NamedTuple):
@@ -60,7 +67,8 @@ def as_names(kind: str, names: Iterable[Any] | None, count: int) -> tuple[str, .
     """`count` distinct labels."""
     if names is None:
         return None
-    listed = isinstance(names, Iterable) and not isinstance(names, str)
+    names = names.tolist() if hasattr(names, "tolist") else names
+    listed = isinstance(names, Iterable) and not isinstance(names, str | bytes | Set)
     labels = tuple(map(str, names)) if listed else ()
     if not len(labels) == len(set(labels)) == count:
         raise InputError(f"{kind}_names must be a list of {count} distinct names")
@@ -72,10 +80,11 @@ def check_size(states: int, actions: int, outcomes: int = 0) -> None:
     if states < 1 or actions < 1:
         raise InputError("an MDP needs at least one state and one action")
     entries = int(states) * int(actions) * int(max(states, outcomes))
+    depth = "next states" if states >= outcomes else f"{outcomes:,} outcomes of a pair"
     if entries > MAX_ENTRIES:
         raise InputError(
             f"{states:,} states and {actions:,} actions need a table of {entries:,} entries; "
-            f"the limit is {MAX_ENTRIES:,} (states × actions × next states)"
+            f"the limit is {MAX_ENTRIES:,} (states × actions × {depth})"
         )
 
 
@@ -85,7 +94,10 @@ def check_transition_shape(shape: tuple[int, ...]) -> None:
         return check_size(*shape[:2])
     hint = ""
     if len(shape) == 3 and shape[1] == shape[2]:
-        hint = "; this looks like (A,S,S), as pymdptoolbox uses: swap the first two axes"
+        hint = (
+            "; this looks like (A,S,S), as pymdptoolbox uses: call klbts_jax.from_toolbox, "
+            "or give a file the layout 'action-first'"
+        )
     if len(shape) == 4:
         hint = "; for a batch, use klbts_jax.stack or jax.vmap"
     raise InputError(f"transitions must have shape (S,A,S), not {shape}{hint}")
@@ -97,7 +109,9 @@ def refuse(faults: Any, names: Names, cause: str, values: Any = None) -> None:
         return
     index = np.unravel_index(np.argmax(faults), np.shape(faults))
     shown = "" if values is None else f"{values[index]:.10g}"
-    raise InputError(f"{names.describe(index)}: {cause.format(shown)}")
+    error = EntryError(f"{names.describe(index)}: {cause.format(shown)}")
+    error.index = tuple(map(int, index))
+    raise error
 
 
 def check_probabilities(rows: Any, used: Any, names: Names) -> None:
@@ -107,7 +121,7 @@ def check_probabilities(rows: Any, used: Any, names: Names) -> None:
     refuse(used[..., None] & ~np.isfinite(rows), names, "a probability is {}", rows)
     refuse(used[..., None] & (rows < 0), names, "a probability is negative ({})", rows)
     totals = np.where(used[..., None], rows.clip(max=1e300), 0).sum(-1)
-    empty = "probabilities sum to 0; if the state lacks this action, say so in `available`"
+    empty = "probabilities sum to 0; mark the action as unavailable or the state as terminal"
     refuse(used & (totals == 0), names, empty)
     refuse(
         used & (abs(totals - 1) > ROW_TOLERANCE), names, "probabilities sum to {}, not 1", totals
@@ -120,6 +134,17 @@ def check_discount(discount: Any) -> None:
         raise InputError(f"discount must be one number, not an array of shape {discount.shape}")
     if not is_traced(discount) and not 0 <= discount < 1:
         raise InputError(f"discount must be at least 0 and below 1, not {discount}")
+
+
+def as_reward_model(value: Any, has_outcomes: bool) -> str:
+    """The name of a reward model. By default, outcomes pay their own rewards."""
+    if value is None:
+        return "outcomes" if has_outcomes else "bernoulli"
+    if not isinstance(value, str) or value not in REWARD_MODELS:
+        raise InputError(f"reward_model must be one of {REWARD_MODELS}, not {value!r:.60}")
+    if value == "outcomes" and not has_outcomes:
+        raise InputError("reward_model 'outcomes' needs a reward for each outcome, not means")
+    return value
 
 
 def as_reward_range(value: Any) -> Any:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..errors import InputError
-from . import checks
+from . import arrays, checks
 from .checks import Names, as_array, is_traced, refuse
 
 
@@ -28,7 +28,7 @@ def sampled_pairs(available: Any, terminal: Any) -> Any:
 
 def playable_actions(available: Any, terminal: Any, names: Names) -> Any:
     """`available` [S,A] with one action, the first, in each terminal state."""
-    first = np.arange(available.shape[1]) == 0
+    first = np.arange(available.shape[1])[None] == 0
     available = sampled_pairs(available, terminal) | (terminal[:, None] & first)
     refuse(~available.any(1), names, "no action is available; mark the state as terminal")
     return available
@@ -47,8 +47,9 @@ class MDP:
         terminal: [S] mask. A terminal state is absorbing, pays 0 and is never sampled.
         reward_range: (lowest, highest) reward that a sample can pay. By default (0, 1) if the
             rewards fit, and otherwise their own range, with 0 if a state is terminal.
-        reward_model: how [S,A] means are paid. "bernoulli" pays an end of the range,
-            independently of the next state, and "exact" pays the mean itself.
+        reward_model: what a sample pays. "bernoulli", the default for means, pays an end of the
+            range, independently of the next state, and "exact" pays the mean itself. "outcomes",
+            the default for [S,A,S] rewards, pays the reward of the next state drawn.
         state_names, action_names: labels for reports.
 
     Concrete values are checked, and kept as float64 whatever JAX's precision. Masks and indices
@@ -77,7 +78,7 @@ class MDP:
         available: Any = None,
         terminal: Any = None,
         reward_range: Any = None,
-        reward_model: str = "bernoulli",
+        reward_model: str | None = None,
         state_names: Iterable[Any] | None = None,
         action_names: Iterable[Any] | None = None,
     ) -> None:
@@ -88,9 +89,7 @@ class MDP:
         if rewards.shape not in (transitions.shape[:2], transitions.shape):
             shapes = f"{transitions.shape[:2]} or {transitions.shape}"
             raise InputError(f"rewards must have shape {shapes}, not {rewards.shape}")
-        if reward_model not in ("bernoulli", "exact"):
-            raise InputError(f"reward_model must be 'bernoulli' or 'exact', not {reward_model!r}")
-        self.reward_model = reward_model if rewards.ndim == 2 else "outcomes"
+        self.reward_model = checks.as_reward_model(reward_model, rewards.ndim == 3)
         labels = state_names, action_names
         self._build(transitions, None, rewards, discount, available, terminal, reward_range, labels)
 
@@ -105,6 +104,7 @@ class MDP:
         available: Any = None,
         terminal: Any = None,
         reward_range: Any = None,
+        reward_model: str | None = None,
         state_names: Iterable[Any] | None = None,
         action_names: Iterable[Any] | None = None,
     ) -> Self:
@@ -115,7 +115,7 @@ class MDP:
             raise InputError("probabilities, next_states and rewards must share a shape (S,A,K)")
         checks.check_size(*rows.shape)
         mdp = cls.__new__(cls)
-        mdp.reward_model = "outcomes"
+        mdp.reward_model = checks.as_reward_model(reward_model, True)
         labels = state_names, action_names
         mdp._build(rows, targets, rewards, discount, available, terminal, reward_range, labels)
         return mdp
@@ -142,31 +142,32 @@ class MDP:
         terminal = checks.as_mask("terminal", terminal, (states,), False)
         available = checks.as_mask("available", available, (states, actions), True)
         paid = rewards if rewards.ndim == 3 else rewards[..., None]
-        checks.check_probabilities(rows, _used(paid, available, terminal), names)
-        available = playable_actions(_used(paid, available, terminal), terminal, names)
+        possible = rows > 0 if rewards.ndim == 3 else np.True_
+        forbidden = (paid == -np.inf).any(-1) & ~(possible & (paid != -np.inf)).any(-1)
+        available = available & ~forbidden
+        checks.check_probabilities(rows, sampled_pairs(available, terminal), names)
+        available = playable_actions(available, terminal, names)
         used = sampled_pairs(available, terminal)[..., None]
 
         xp: Any = jnp if is_traced(rows, targets, paid, used) else np
-        possible = rows > 0 if rewards.ndim == 3 else np.True_
         ending = terminal[:, None, None] & possible & (paid != 0) & xp.isfinite(paid)
         refuse(ending, names, "a terminal state pays 0, not {}; pay it on the way in", paid)
         refuse(used & possible & ~xp.isfinite(paid), names, "a reward is {}", paid)
         paid = xp.where(used & xp.isfinite(paid), paid, 0.0)
-        self.reward_range = _reward_range(reward_range, paid, used & possible, terminal, names)
+        self.reward_range = arrays.range_of(paid, used & possible, terminal, reward_range, names)
 
         here, slots = np.arange(states)[:, None, None], np.arange(rows.shape[2])
-        rows = _normalised(xp.where(used, rows, slots == (here if targets is None else 0)))
+        rows = arrays.normalised(xp.where(used, rows, slots == (here if targets is None else 0)))
         if targets is None:
             self.transitions, targets = rows, np.broadcast_to(slots, rows.shape)
         else:
             unknown = (targets < 0) | (targets >= states) | (targets != xp.floor(targets))
             refuse(used & possible & unknown, names, "there is no next state {}", targets)
             targets = xp.where(used & ~unknown, targets, here)
-            self.transitions = _dense(rows, targets.astype(int))
-        self.rewards, self._outcomes = paid[..., 0], None
-        if rewards.ndim == 3:
-            self.rewards = (rows * paid).sum(-1)
-            self._outcomes = Outcomes(rows, 1.0 * targets, paid)
+            self.transitions = arrays.dense(rows, targets.astype(int))
+        self.rewards = arrays.means(rows, paid) if rewards.ndim == 3 else paid[..., 0]
+        listed = self.reward_model == "outcomes"
+        self._outcomes = Outcomes(rows, 1.0 * targets, paid) if listed else None
         self._available, self._terminal = 1.0 * available, 1.0 * terminal
 
     @property
@@ -204,25 +205,39 @@ class MDP:
         """The actions' names, or their indices."""
         return list(self.names.actions or range(self.num_actions))
 
-    def replace(self, **changes: Any) -> "MDP":
-        """A checked copy with some of the constructor's arguments changed.
-
-        The reward range stays as it is unless it is named: `reward_range=None` infers it anew.
-        """
-        fields = {
+    def arguments(self) -> dict[str, Any]:
+        """What rebuilds this MDP, through `MDP.from_outcomes` if it has outcome lists."""
+        tables = {"transitions": self.transitions, "rewards": self.rewards}
+        return (tables if self.outcomes is None else self.outcomes._asdict()) | {
             "discount": self.discount,
             "available": self.available,
             "terminal": self.terminal,
             "reward_range": self.reward_range,
+            "reward_model": self.reward_model,
             "state_names": self.names.states,
             "action_names": self.names.actions,
         }
-        if self._outcomes is None:
-            fields |= {"transitions": self.transitions, "rewards": self.rewards}
-            return MDP(**fields | {"reward_model": self.reward_model} | changes)
-        if changes.keys() - fields.keys():
-            raise InputError("this MDP's rewards come with its outcomes: use MDP.from_outcomes")
-        return MDP.from_outcomes(*self._outcomes, **fields | changes)
+
+    def replace(self, **changes: Any) -> "MDP":
+        """A checked copy with some of the constructor's arguments changed.
+
+        The reward range stays as it is unless it is named: `reward_range=None` infers it anew.
+
+        >>> MDP([[[1.0]]], [[0.5]], discount=0.5).replace(reward_model="exact")
+        MDP(states=1, actions=1, rewards='exact')
+        """
+        single(self)
+        fields = self.arguments()
+        if unknown := changes.keys() - fields.keys():
+            raise InputError(f"cannot replace {min(unknown)}: this MDP has {', '.join(fields)}")
+        if "rewards" in changes and as_array("rewards", changes["rewards"]).ndim == 3:
+            del fields["reward_model"]
+        build: Any = MDP if self._outcomes is None else MDP.from_outcomes
+        mdp = build(**fields | changes)
+        if not changes.keys() & {"transitions", "probabilities"}:
+            before, after = (sampled_pairs(x.available, x.terminal) for x in (self, mdp))
+            refuse(after & ~before, mdp.names, "this pair was left out, so give its transitions")
+        return mdp
 
     def unnamed(self) -> Self:
         """The same MDP without labels. They are static, so each set of them compiles anew."""
@@ -265,39 +280,3 @@ def single(mdp: Any) -> MDP:
     if mdp.transitions.ndim != 3:
         raise InputError("expected one MDP, not a batch: map over it with jax.vmap")
     return mdp.unnamed()
-
-
-def _used(paid: Any, available: Any, terminal: Any) -> Any:
-    return sampled_pairs(available, terminal) & ~(paid == -np.inf).all(-1)
-
-
-def _normalised(rows: Any) -> Any:
-    totals = rows.sum(-1, keepdims=True)
-    if is_traced(rows):
-        return rows / totals
-    # Rows that are right to rounding keep their bits, so that saving and loading is exact.
-    return np.where(abs(totals - 1) < 1e-14, rows, rows / totals)
-
-
-def _dense(rows: Any, targets: Any) -> Any:
-    states, actions, _ = rows.shape
-    index = np.arange(states)[:, None, None], np.arange(actions)[None, :, None], targets
-    if is_traced(rows, targets):
-        return jnp.zeros((states, actions, states)).at[index].add(rows)
-    dense = np.zeros((states, actions, states))
-    np.add.at(dense, index, rows)
-    return dense
-
-
-def _reward_range(given: Any, paid: Any, possible: Any, terminal: Any, names: Names) -> Any:
-    if given is None:
-        xp: Any = jnp if is_traced(paid, possible) else np
-        counted = possible | terminal[:, None, None]
-        low, high = xp.where(counted, paid, np.inf).min(), xp.where(counted, paid, -np.inf).max()
-        return xp.where((low >= 0) & (high <= 1), np.array([0.0, 1.0]), xp.stack([low, high]))
-    ends = checks.as_reward_range(given)
-    outside = possible & ((paid < ends[0]) | (paid > ends[1]))
-    refuse(outside, names, "the reward {} is outside reward_range", paid)
-    zero_outside = terminal & ((ends[0] > 0) | (ends[1] < 0))
-    refuse(zero_outside, names, "a terminal state pays 0, so reward_range must include 0")
-    return ends
