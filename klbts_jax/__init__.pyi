@@ -6,7 +6,11 @@ from .bounds.explicit import optimal_allocation as optimal_allocation
 from .bounds.explicit import upper_bound as upper_bound
 from .errors import InputError as InputError
 from .instances import families as families
+from .instances.gym import from_gymnasium as from_gymnasium
 from .instances.loading import load as load
+from .instances.loading import save as save
+from .instances.toolboxes import from_quantecon as from_quantecon
+from .instances.toolboxes import from_toolbox as from_toolbox
 from .mdp.model import MDP as MDP
 from .mdp.model import stack as stack
 from .mdp.solution import solve as solve

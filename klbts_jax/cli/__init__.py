@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from . import analyze
+from . import analyze, convert, families
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -15,6 +15,8 @@ def klbts() -> None:
 
 
 klbts.add_command(analyze.analyze)
+klbts.add_command(convert.convert)
+klbts.add_command(families.families)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

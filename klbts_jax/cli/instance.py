@@ -8,14 +8,36 @@ import click
 if TYPE_CHECKING:
     from ..mdp.model import MDP
 
+_OPTIONS = (
+    click.option("--discount", type=float, help="Set or replace the discount γ."),
+    click.option(
+        "--reward-range",
+        type=(float, float),
+        metavar="LOW HIGH",
+        help="The lowest and highest reward that a sample can pay.",
+    ),
+    click.option(
+        "--reward-model",
+        type=click.Choice(["bernoulli", "exact", "outcomes"], case_sensitive=False),
+        help="A sample pays an end of the range, the mean, or its outcome's own reward.",
+    ),
+    click.option(
+        "--layout",
+        type=click.Choice(["state-first", "action-first"], case_sensitive=False),
+        help="Whether a JSON or .npz file's transitions are (S,A,S) or (A,S,S).",
+    ),
+)
+
 
 def instance_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that `read_instance` takes. Commands collect them as `**reading`."""
-    return click.option("--discount", type=float, help="Set or replace the discount γ.")(command)
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
 
 
 def read_instance(instance: str, **reading: Any) -> "MDP":
     """Load `instance` with the options that were given."""
     from ..instances.loading import load
 
-    return load(instance, **{key: value for key, value in reading.items() if value is not None})
+    return load(instance, **reading)

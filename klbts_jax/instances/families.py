@@ -1,5 +1,6 @@
 """The built-in MDPs. The random ones take a JAX key, and work under `jit` and `vmap`."""
 
+import math
 from typing import Any
 
 import jax
@@ -124,8 +125,10 @@ def _uniform(key: jax.Array, shape: tuple[int, ...]) -> Any:
     """Numbers in (0,1) that float32 holds exactly, so that precision does not change the draw."""
     if not hasattr(key, "dtype") or isinstance(key, np.generic):
         raise InputError(f"key must be a JAX key such as jax.random.key(0), not {key!r:.60}")
-    bits: Any = jax.random.bits(key, shape, "uint32")
-    bits = bits if is_traced(bits) else np.asarray(bits)
+    # Longer draws from a key start with the shorter ones, so small MDPs share one compilation.
+    count = math.prod(shape)
+    bits: Any = jax.random.bits(key, (count if is_traced(key) else max(count, 2**14),), "uint32")
+    bits = (bits if is_traced(bits) else np.asarray(bits))[:count].reshape(shape)
     return ((bits >> 9).astype(float) + 0.5) / 2**23
 
 

@@ -1,0 +1,87 @@
+"""Gymnasium's transition tables."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, as_floats
+from ..mdp.checks import Names, check_size
+from ..mdp.model import MDP
+from .outcomes import Rows, from_rows
+from .specs import parse_parameters
+
+DEFAULT_DISCOUNT = 0.9
+_FORM = "P[state][action] must be a list of (probability, next_state, reward, terminated)"
+
+
+def from_gymnasium(environment: Any, discount: Any, **options: Any) -> MDP:
+    """The MDP of a Gymnasium environment that has a table `P`, or of such a table.
+
+    States keep their numbers. Where an episode can end in a state that is also acted in, as in
+    Taxi, one terminal state is added after them. `options` are `reward_range` and `reward_model`.
+
+    >>> table = {0: {0: [(0.5, 0, 0.0, False), (0.5, 1, 1.0, True)]}, 1: {0: [(1, 1, 0, True)]}}
+    >>> from_gymnasium(table, discount=0.9).terminal.tolist()
+    [False, True]
+    """
+    inner = getattr(environment, "unwrapped", environment)
+    table = inner if isinstance(inner, Mapping | list) else getattr(inner, "P", None)
+    if table is None:
+        raise InputError(f"{type(inner).__name__} has no transition table P")
+    if getattr(inner, "fickle_passenger", False):
+        raise InputError("Taxi's table P leaves out the fickle passenger, who is not Markov")
+    try:
+        check_size(len(table), 1)
+        listed = [
+            (state, action, target, probability, reward, ended)
+            for state, choices in _items(table)
+            for action, outcomes in _items(choices)
+            for probability, target, reward, ended in outcomes
+        ]
+        columns = as_floats("P", [(*row[:5], bool(row[5])) for row in listed]).reshape(-1, 6).T
+    except InputError:
+        raise
+    except (TypeError, ValueError):
+        raise InputError(_FORM) from None
+    indices = columns[:3]
+    if not listed or not ((indices >= 0) & (indices < 2**31) & (indices == indices.round())).all():
+        raise InputError(f"{_FORM}, with states and actions numbered from 0")
+    rows = Rows._make([*indices.astype(int), *columns[3:5], columns[5] != 0])
+    shape = max(len(table), int(indices[::2].max()) + 1), int(rows.action.max()) + 1
+    start = np.asarray(getattr(inner, "initial_state_distrib", ()))
+    starts = start > 0 if start.shape == shape[:1] else None
+    return from_rows(rows, shape, Names(), starts, discount=discount, **options)
+
+
+def load_gym(spec: str, **options: Any) -> MDP:
+    """The environment written as `NAME` or `NAME:option=value,...`."""
+    try:
+        import gymnasium
+    except ImportError:
+        raise InputError("gym: instances need Gymnasium: pip install 'klbts-jax[gym]'") from None
+    # The name itself may hold a colon, as in `module:Name-v0`.
+    name, *text = re.split(r":(?=[^:]*=)", spec, maxsplit=1)
+    parameters = parse_parameters("".join(text))
+    options = {"discount": parameters.pop("discount", DEFAULT_DISCOUNT)} | options
+    for key, value in parameters.items():
+        # Environments test their switches for truth, and any word is true.
+        if key.startswith("is_") and value not in (True, False):
+            raise InputError(f"{key} must be true or false, not {value!r}")
+    if isinstance(parameters.get("desc"), str):
+        parameters["desc"] = [parameters["desc"]]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            environment = gymnasium.make(name.strip(), **parameters)
+    except Exception as error:  # An environment's constructor may raise anything.
+        cause = " ".join(f"{type(error).__name__}: {error}".split(" was raised from")[0].split())
+        raise InputError(f"Gymnasium cannot make {spec!r}: {cause}") from error
+    with contextlib.closing(environment):
+        return from_gymnasium(environment, **options)
+
+
+def _items(table: Any) -> Any:
+    return table.items() if isinstance(table, Mapping) else enumerate(table)
