@@ -1,5 +1,15 @@
+from .algorithms.baselines import FixedSampling as FixedSampling
+from .algorithms.baselines import NeverStopping as NeverStopping
+from .algorithms.baselines import OracleSampling as OracleSampling
+from .algorithms.baselines import UniformSampling as UniformSampling
 from .algorithms.klbts import KLBTS as KLBTS
+from .algorithms.klbts import KLBSampling as KLBSampling
+from .algorithms.klbts import KLBStopping as KLBStopping
 from .algorithms.progress import Status as Status
+from .algorithms.protocol import Algorithm as Algorithm
+from .algorithms.rules import Compose as Compose
+from .algorithms.rules import SamplingRule as SamplingRule
+from .algorithms.rules import StoppingRule as StoppingRule
 from .bounds.explicit import hardness as hardness
 from .bounds.explicit import minimax_rate as minimax_rate
 from .bounds.explicit import optimal_allocation as optimal_allocation
@@ -14,5 +24,7 @@ from .instances.toolboxes import from_toolbox as from_toolbox
 from .mdp.model import MDP as MDP
 from .mdp.model import stack as stack
 from .mdp.solution import solve as solve
+from .simulation.forecast import forecast as forecast
 from .simulation.simulate import simulate as simulate
+from .simulation.summary import summarize as summarize
 from .simulation.trajectory import run as run

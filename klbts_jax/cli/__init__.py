@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from . import analyze, convert, families
+from . import analyze, convert, families, run
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -14,6 +14,7 @@ def klbts() -> None:
     """How many simulator calls does it take to find an MDP's optimal policy?"""
 
 
+klbts.add_command(run.run)
 klbts.add_command(analyze.analyze)
 klbts.add_command(convert.convert)
 klbts.add_command(families.families)

@@ -1,7 +1,7 @@
 """The linear systems of policy evaluation."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .tables import indices
 
@@ -36,11 +36,18 @@ def _solve(system: Array, right: Array) -> Array:
     runs = jnp.broadcast_shapes(system.shape[2:], right.shape[2:])
     system, right = (jnp.broadcast_to(x, x.shape[:2] + runs) for x in (system, right))
     if states > _LARGEST_UNROLLED:
-        leading = (jnp.moveaxis(x, (0, 1), (-2, -1)) for x in (system, right))
-        return jnp.moveaxis(jnp.linalg.solve(*leading), (-2, -1), (0, 1))
+        pair = [jnp.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0) for x in (system, right)]
+        solution = lax.platform_dependent(*pair, cpu=_one_by_one, default=jnp.linalg.solve)
+        return jnp.moveaxis(solution, 0, -1).reshape(right.shape)
     # I − γP is diagonally dominant and the column of ones comes last, so no pivoting is needed.
     rest = jnp.concatenate([system, right], axis=1)
     for k in range(states):
         column, row = rest[:, :1], rest[k : k + 1, 1:] / rest[k : k + 1, :1]
         rest = jnp.where(indices(states, rest.ndim - 1) == k, row, rest[:, 1:] - column * row)
     return rest
+
+
+def _one_by_one(systems: Array, rights: Array) -> Array:
+    # A batched LAPACK call waits for XLA's thread pool from inside it. With one such call in
+    # flight on every core, nothing is left to do the work, and the process hangs.
+    return lax.map(lambda pair: jnp.linalg.solve(*pair), (systems, rights))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from ..fusion import sum_over
 from .model import MDP, sampled_pairs
 
 
@@ -32,14 +33,18 @@ class Tables(NamedTuple):
         """H = 1/(1−γ)."""
         return 1 / (1 - self.discount)
 
+    def average(self, table: Array) -> Array:
+        """The mean [S,A,...] of `table` [S,A,S,...] over the next state."""
+        return sum_over(self.transitions * table, 2)
+
     def expected(self, values: Array) -> Array:
         """The mean [S,A,...] of `values` [S,...] at the next state."""
-        return (self.transitions * values[None, None]).sum(2)
+        return self.average(values[None, None])
 
     def variance(self, values: Array) -> Array:
         """The variance [S,A,...] of `values` [S,...] at the next state."""
         deviations = values[None, None] - self.expected(values)[:, :, None]
-        return (self.transitions * deviations**2).sum(2)
+        return self.average(deviations**2)
 
 
 def tables(mdp: MDP) -> Tables:

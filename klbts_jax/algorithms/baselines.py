@@ -1,0 +1,69 @@
+"""Rules to compare against. `Compose` pairs them with any other."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..bounds.explicit import as_allocation, optimal_allocation
+from ..errors import InputError
+from ..mdp.checks import as_array
+from ..mdp.model import MDP
+from .protocol import Problem, static
+from .rules import Estimate, SamplingRule, StoppingRule, Verdict
+from .tracking import Pace
+
+
+class UniformSampling(SamplingRule):
+    """The same number of samples from every pair."""
+
+    def weights(self, estimate: Estimate) -> Array:
+        return jnp.ones_like(estimate.visits)
+
+
+class FixedSampling(SamplingRule):
+    """The proportions `allocation` [S,A]. Forced exploration still reaches pairs of weight 0."""
+
+    allocation: Any
+
+    def __post_init__(self) -> None:
+        vars(self)["allocation"] = as_array("allocation", self.allocation)
+
+    def for_instance(self, mdp: MDP) -> "FixedSampling":
+        return FixedSampling(as_allocation(mdp, self.allocation))
+
+    def weights(self, estimate: Estimate) -> Array:
+        return self.allocation
+
+
+class OracleSampling(SamplingRule):
+    """The true MDP's own allocation: ω̄ for `bound="upper"`, and ω* of T* for "lower"."""
+
+    bound: str = static("upper")
+
+    def __post_init__(self) -> None:
+        if self.bound not in ("upper", "lower"):
+            raise InputError(f"bound must be 'upper' or 'lower', not {self.bound!r}")
+
+    def for_instance(self, mdp: MDP) -> Any:
+        if self.bound == "upper":
+            return FixedSampling(optimal_allocation(mdp))
+        from .. import characteristic_time
+
+        return FixedSampling(np.nan_to_num(characteristic_time(mdp).allocation))
+
+    def weights(self, estimate: Estimate) -> Array:
+        raise InputError("an oracle needs the true MDP, so it runs only in simulation")
+
+
+class NeverStopping(StoppingRule):
+    """Sample until the budget is spent, and certify nothing."""
+
+    def pace(self, problem: Problem) -> Pace:
+        # Errors happen while the estimates are still poor, so the sampler must adapt often.
+        return Pace(most=1.1)
+
+    def verdict(self, estimate: Estimate) -> Verdict:
+        never = jnp.full_like(estimate.problem.discount, jnp.inf)
+        return Verdict(never, lambda _: never, never, estimate.problem.available)
