@@ -92,8 +92,9 @@ def test_variants_give_the_clean_mdp(read, variant, monkeypatch):
         (CLEAN.replace("worn,sell", "Worn,sell"), "line 5: 'Worn' and 'worn' may be one state"),
         (CLEAN.replace("1.125", '"1,125"'), "line 2: the comma in '1,125' may separate thousands"),
         (SEMICOLONS.replace("8", "8.000"), "line 5: the point in '8.000' may separate thousands"),
-        (HEADER.replace(",", ";") + "\na;b;a;1;1,500", "line 2: .* write 1500 or 1,5000"),
+        (HEADER.replace(",", ";") + "\na;b;a;1;1,500", "line 2: .* write a fourth decimal"),
         (CLEAN.replace("terminal", "termnal"), "line 1: .* did you mean 'terminal'"),
+        (CLEAN.replace("terminal", "Available"), "line 1: there is no column 'available'"),
         (CLEAN.replace("terminal", "Reward"), "line 1: there are two columns for reward"),
         ("Title\n" + CLEAN.replace("reward", "cost"), "line 2: the header has no column reward"),
         (HEADER, "line 1: no rows follow"),
@@ -106,6 +107,29 @@ def test_variants_give_the_clean_mdp(read, variant, monkeypatch):
 def test_faults_name_their_line(read, text, message):
     with pytest.raises(kb.InputError, match=f"mdp.csv: {message}"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("1,250.5", 1250.5),
+        ("-1.250,5", -1250.5),
+        ("1\xa0250,5", 1250.5),
+        ("1'250", 1250),
+        ("1.250.000", 1_250_000),
+        ("(2,5)", -2.5),
+        ("0,250", 0.25),
+        ("1,5E-3", 0.0015),
+    ],
+)
+def test_numbers_as_spreadsheets_show_them(read, cell, value):
+    assert read(f"{HEADER.replace(',', ';')}\na;b;a;1;{cell}").rewards.item() == value
+
+
+@pytest.mark.parametrize("cell", ["2,000", "(2,000)", "1,25,0", "1 25", "10²"])
+def test_thousands_are_not_taken_for_decimals(read, cell):
+    with pytest.raises(kb.InputError, match="line 3: "):
+        read(f"{HEADER.replace(',', ';')}\na;b;a;1;1,250,000\na;c;a;1;{cell}")
 
 
 def test_another_encoding_is_named(read):
@@ -123,6 +147,7 @@ def test_integer_labels_are_sorted(read):
     mdp = read(f"{HEADER}\n1,10,0,1,0.25\n0,9,1.0,1,0.5\n")
     assert mdp.names == (None, ("9", "10"))
     assert mdp.rewards.tolist() == [[0.5, 0], [0, 0.25]]
+    assert_same(read(f"{HEADER}\n1.0,10,0.0,1,0.25\n0.0,9,1.0,1,0.5\n"), mdp)
 
 
 def test_labels_that_differ_in_case_can_be_distinct(read):

@@ -49,6 +49,7 @@ def test_instances_round_trip(tmp_path, suffix, spec):
 
 def test_plain_files_need_no_version(tmp_path):
     assert_same(load_json(tmp_path, PLAIN | {"description": "trees", "terminal": None}), FOREST)
+    assert load_json(tmp_path, PLAIN | {"reward_model": "Exact"}).reward_model == "exact"
     assert_same(load_json(tmp_path, {key.title(): value for key, value in PLAIN.items()}), FOREST)
     (tmp_path / "mdp.json").write_text(json.dumps(PLAIN), encoding="utf-8-sig")
     assert_same(kb.load(tmp_path / "mdp.json"), FOREST)

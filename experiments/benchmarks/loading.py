@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 
 _LOAD = """
-import json, resource, sys, time
+import json, pathlib, sys, time
 from klbts_jax import load
 
 def peak():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    # Linux only. `resource.getrusage` would start from the parent's peak.
+    status = pathlib.Path("/proc/self/status")
+    kilobytes = status.read_text().split("VmHWM:")[1].split()[0] if status.exists() else "nan"
+    return float(kilobytes) * 1024 / 1e6
 
 before, start = peak(), time.perf_counter()
 load(sys.argv[1], discount=0.9)

@@ -13,7 +13,9 @@ _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0"), True) | dic
     ("false", "f", "no", "n", "0", "0.0", "0,0", ""), False
 )
 _MARKS = {".": "point", ",": "comma"}
-_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_INTEGER = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]0)?")
+# Thousands that cannot be decimals: 1 250 or 1,250.5 or 1.250.000.
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([ ']|[.,](?=\d{3}[.,]))\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
 # A spreadsheet runs a cell that starts with = + - or @, and an apostrophe in front prevents it.
 _ESCAPED = re.compile(r"'(?=['=+\-@0-9])")
 
@@ -37,7 +39,8 @@ class Numbers:
         for mark in _MARKS:
             if mark in text:
                 self._note(mark, text, lines)
-        spelled = text.replace(",", ".").replace("−", "-")[1:-1].split("\0")
+        pointed = text.replace(",", ".")
+        spelled = cells if pointed == text else pointed[1:-1].split("\0")
         if len(spelled) == len(cells):
             with contextlib.suppress(ValueError):
                 return np.fromiter(map(float, spelled), float, len(cells))
@@ -50,14 +53,17 @@ class Numbers:
                 raise fault(
                     line,
                     f"the {_MARKS[mark]} in {cell!r} may separate thousands or decimals: "
-                    f"write {cell.replace(mark, '')} or {cell}0",
+                    "leave it out, or write a fourth decimal",
                 )
 
     def _note(self, mark: str, text: str, lines: Sequence[int]) -> None:
-        grouped = rf"\s*[-+−]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}\s*(?=\0)"
-        if mark not in self._proven and re.search(rf"\0(?!{grouped})[^\0{mark}]*[{mark}]", text):
+        grouped = rf"\s*[-+−(]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}\)?\s*(?=\0)"
+        decimal = rf"\0(?!{grouped})[^\0{mark}]*[{mark}][^\0.,]*\0"
+        if mark not in self._proven and re.search(decimal, text):
             self._proven.add(mark)
-        if mark not in self._doubtful and (found := re.search(rf"\0({grouped})", text)):
+        # The first search is only a shortcut: it is several times quicker, and seldom succeeds.
+        suspect = mark not in self._doubtful and re.search(rf"[{mark}][0-9]{{3}}[\s\0)]", text)
+        if suspect and (found := re.search(rf"\0({grouped})", text)):
             row = min(text.count("\0", 0, found.start()), len(lines) - 1)
             self._doubtful[mark] = lines[row], found[1].strip()
 
@@ -97,17 +103,18 @@ def read_flags(column: str, cells: Sequence[str], lines: Sequence[int]) -> np.nd
 def arrange(labels: Sequence[str]) -> tuple[list[str], tuple[str, ...] | None]:
     """`labels` in the MDP's order, and their names. Integers are sorted, and 0 to n−1 need none."""
     labels = list(labels)
-    if all(map(_INTEGER.fullmatch, labels)):
-        labels.sort(key=int)
-    if labels == list(map(str, range(len(labels)))):
-        return labels, None
+    numbers = {label: int(found[1]) for label in labels if (found := _INTEGER.fullmatch(label))}
+    if len(numbers) == len(labels):
+        labels.sort(key=numbers.__getitem__)
+        if sorted(numbers.values()) == list(range(len(labels))):
+            return labels, None
     return labels, tuple(label[1:] if _ESCAPED.match(label) else label for label in labels)
 
 
 def first_spellings(labels: Sequence[str]) -> dict[str, str]:
     """For each label, the first that differs from it only in case, spacing or a trailing .0."""
     keys = [" ".join(unicodedata.normalize("NFKC", label).casefold().split()) for label in labels]
-    keys = [re.sub(r"^(\d+)[.,]0$", r"\1", key) for key in keys]
+    keys = [found[1] if (found := _INTEGER.fullmatch(key)) else key for key in keys]
     first = dict(zip(keys[::-1], labels[::-1], strict=True))
     return {label: first[key] for label, key in zip(labels, keys, strict=True)}
 
@@ -123,7 +130,11 @@ def escape(names: Sequence[str]) -> list[str]:
 
 
 def _number(column: str, cell: str, line: int) -> float:
-    text = cell.strip().replace(",", ".").replace("−", "-")
+    text = " ".join(cell.split()).replace("−", "-")
+    text = re.sub(r"^\((\d.*)\)$", r"-\1", text)
+    if grouped := _THOUSANDS.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    text = text.replace(",", ".")
     numerator, slash, denominator = text.partition("/")
     try:
         if text.endswith("%"):

@@ -78,6 +78,8 @@ def _find_header(file: TextIO) -> tuple[int, str, list[str | None]]:
                 refuse_lookalikes(unknown, [x for x in ("terminal", *SETTINGS) if x not in header])
             except InputError as error:
                 raise fault(line, f"the column {error}") from None
+            if "available" in map(plain, titles):
+                raise fault(line, "there is no column 'available': leave out those actions' rows")
             if twice := [name for name in header if name and header.count(name) > 1]:
                 raise fault(line, f"there are two columns for {twice[0]}")
             return line, delimiter, header

@@ -29,7 +29,7 @@ _FIELDS = (
 )
 # What other tools call the optional fields. Ignoring one would change the MDP.
 _OTHER_WORDS = {
-    "terminal": ("terminated", "done", "dones", "absorbing", "final"),
+    "terminal": ("terminated", "done", "dones", "isdone", "end", "absorbing", "final"),
     "available": ("mask", "actionmask", "validactions", "legalactions", "feasible"),
     "discount": ("gamma", "beta"),
 }
@@ -121,6 +121,9 @@ def _build(content: dict[str, Any], options: dict[str, Any]) -> MDP:
     given = _unique((key, value) for key, value in named if value is not None)
     check_version(given.get("format_version", FORMAT_VERSION))
     fields = {key: value for key, value in given.items() if key in _FIELDS} | options
+    for key in ("reward_model", "layout"):
+        if isinstance(fields.get(key), str):
+            fields[key] = fields[key].strip().lower()
     listed = "next_states" in fields
     tables = ["probabilities", "next_states"] if listed else ["transitions"]
     required = [*tables, "rewards", "discount"]
