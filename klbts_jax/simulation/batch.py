@@ -31,6 +31,7 @@ class Batch:
     """Runs 0 to `runs` − 1 at each δ, in 64 bits. Entry j is run j % runs at δ number j // runs.
 
     Run i draws from `jax.random.fold_in(jax.random.key(seed), i)`, whatever the chunks.
+    `budgets` gives each δ a budget of its own, within `max_samples`.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Batch:
         algorithm: Algorithm,
         *,
         max_samples: int | None = None,
+        budgets: Sequence[int] | None = None,
         max_rounds: int = MAX_ROUNDS,
         chunk_size: int | None = None,
     ) -> None:
@@ -55,12 +57,16 @@ class Batch:
             self._job = prepare(mdp, deltas[0], algorithm, max_samples, max_rounds)
             self._gaps = np.asarray(solve(mdp).gaps)
             self.tolerance = float(self._job.algorithm.tolerance)
+        budget = np.asarray(self._job.budget)
+        self._budgets = np.minimum(budgets or [np.inf] * len(deltas), budget).astype(budget.dtype)
         self.size = len(deltas) * self.runs
         self._devices = tuple(jax.local_devices())
         # Few widths, so that another number of runs seldom compiles anew.
         share = -(-self.size // (len(self._devices) * default_threads()))
         widths = [width for width in (1, 16, 128, 1024, 2**14) if width >= share]
         width = min([*widths, widest_chunk(self._job)])
+        # A multiple of every default chunk size, and so the same on hosts with other cores.
+        self.widest = len(self._devices) * widest_chunk(self._job)
         self.chunk_size = len(self._devices) * (
             width if chunk_size is None else as_count("chunk_size", chunk_size)
         )
@@ -74,7 +80,7 @@ class Batch:
         """NumPy results for at most `chunk_size` entries, with the entries on the first axis."""
         used = np.arange(self.chunk_size) < len(entries)
         which, run = np.divmod(np.resize(np.asarray(entries), self.chunk_size), self.runs)
-        lanes = run.astype("uint32"), self._log_confidences[which], used
+        lanes = run.astype("uint32"), self._log_confidences[which], self._budgets[which], used
         with jax.enable_x64():
             result = jax.device_get(_chunk(self._devices, trace)(self.seed, self._job, *lanes))
             loss = np.zeros(self.chunk_size)
@@ -86,13 +92,14 @@ class Batch:
 
 @functools.cache
 def _chunk(devices: tuple[Any, ...], trace: int) -> Callable[..., Run]:
-    def chunk(seed: Array, job: Job, run: Array, log_confidence: Array, used: Array) -> Run:
+    def chunk(seed: Array, job: Job, *lanes: Array) -> Run:
+        run, log_confidence, budget, used = lanes
         root = jax.random.key(seed, impl="threefry2x32")
         key = jax.vmap(lambda i: key_words(jax.random.fold_in(root, i)))(run)
         job = jax.tree.map(lambda x: x[..., None], job)
         status = jnp.where(used, job.status, jnp.int8(Status.INVALID))
         problem = job.problem._replace(log_confidence=log_confidence)
-        return run_together(key, job._replace(problem=problem, status=status), trace)
+        return run_together(key, job._replace(problem=problem, budget=budget, status=status), trace)
 
     if len(devices) == 1:
         return jax.jit(chunk)
@@ -103,7 +110,7 @@ def _chunk(devices: tuple[Any, ...], trace: int) -> Callable[..., Run]:
         return jax.shard_map(
             chunk,
             mesh=Mesh(devices, ("runs",)),
-            in_specs=(shared, shared, split, split, split),
+            in_specs=(shared, shared, split, split, split, split),
             out_specs=jax.tree.map(lambda x: PartitionSpec(*[None] * (x.ndim - 1), "runs"), shapes),
             check_vma=False,
         )(*inputs)
