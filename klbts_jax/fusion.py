@@ -1,7 +1,11 @@
 """Control over what XLA fuses."""
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array
+
+SHORT_AXIS = 8
 
 
 def once(value: Array) -> Array:
@@ -15,7 +19,13 @@ def once(value: Array) -> Array:
 
 def sum_over(array: Array, axis: int) -> Array:
     """`array.sum(axis)`. A short axis is written out, which fuses where a reduction would not."""
-    if array.shape[axis] > 8:
+    if array.shape[axis] > SHORT_AXIS:
         return array.sum(axis)
-    first, *rest = jnp.unstack(array, axis=axis)
-    return sum(rest, first)
+    return functools.reduce(jnp.add, jnp.unstack(array, axis=axis))
+
+
+def max_over(array: Array, axis: int) -> Array:
+    """`array.max(axis)`, likewise."""
+    if array.shape[axis] > SHORT_AXIS:
+        return array.max(axis)
+    return functools.reduce(jnp.maximum, jnp.unstack(array, axis=axis))

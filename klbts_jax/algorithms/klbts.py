@@ -60,9 +60,8 @@ class KLBStopping(StoppingRule):
         widths = once(widths / jnp.sqrt(visits))
 
         def widest(widths: Array) -> Array:
-            return sum(
-                jnp.where(mask, widths, 0).max((0, 1)) for mask in (terms.suboptimal, terms.optimal)
-            )
+            rest, best = (jnp.where(mask, widths, 0) for mask in (terms.suboptimal, terms.optimal))
+            return rest.max((0, 1)) + best.max((0, 1))
 
         statistic = jnp.where(terms.tied, jnp.inf, widest(widths))
         # The rule is all or nothing: short of stopping, it certifies no state.

@@ -6,22 +6,26 @@ from ..errors import InputError
 from .baselines import OracleSampling, UniformSampling
 from .klbts import KLBTS, KLBSampling, KLBStopping
 from .protocol import Algorithm
+from .residual.rules import ResidualSampling, ResidualStopping, ResidualTS
 from .rules import Compose, SamplingRule, StoppingRule
 
 # Each takes ε, and ignores it if it has no use for one.
 _WHOLE: dict[str, Callable[[float], Algorithm]] = {
     "klbts": lambda _: KLBTS(),
+    "residual": ResidualTS,
     "klbts-c": lambda _: KLBTS("C"),
     "klbts-d": lambda _: KLBTS("D"),
 }
 _SAMPLING: dict[str, SamplingRule] = {
     "klbts": KLBSampling(),
+    "residual": ResidualSampling(),
     "uniform": UniformSampling(),
     "oracle": OracleSampling("upper"),
     "oracle-star": OracleSampling("lower"),
 }
 _STOPPING: dict[str, Callable[[float], StoppingRule]] = {
     "klbts": lambda _: KLBStopping(),
+    "residual": ResidualStopping,
 }
 
 

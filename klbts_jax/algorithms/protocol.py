@@ -65,12 +65,12 @@ class Decision(NamedTuple):
     contenders: Array  # [S,A,R] bool: actions that may still be better than the policy's
 
 
-def static(default: Any = dataclasses.MISSING) -> Any:
+def static(default: Any) -> Any:
     """A field that is not an array, and whose every value compiles anew."""
     return dataclasses.field(default=default, metadata={"static": True})
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+@dataclass_transform(frozen_default=True)
 class Component:
     """Each subclass becomes a frozen dataclass and a pytree, so new numbers compile nothing."""
 

@@ -26,6 +26,8 @@ class Estimate:
         self.visits = jnp.maximum(statistics.visits.astype(float), 1)  # [S,A,R], at least 1
         self.model = problem.empirical(statistics)
         self.best = policy_iteration(self.model, start)
+        # [R] the advantage over the policy that the stopping rule would tolerate.
+        self.slack = jnp.zeros_like(problem.discount)
         self._derived: dict[Any, Any] = {}
 
     def derive(self, function: Callable[["Estimate"], T]) -> T:
@@ -43,6 +45,7 @@ class Verdict(NamedTuple):
     forecast: Callable[[Array], Array]
     loss_bound: Array  # [R] for rewards in [0,1]
     contenders: Array  # [S,A,R] bool
+    slack: Array | None = None  # [R] becomes `Estimate.slack` for the sampling rule
 
 
 class StoppingRule(Component, abc.ABC):
@@ -111,6 +114,7 @@ class RuleBased(Algorithm):
         policy, debts = state
         estimate = Estimate(problem, statistics, policy)
         verdict = stopping.verdict(estimate)
+        estimate.slack = estimate.slack if verdict.slack is None else verdict.slack
         weights = jnp.where(problem.sampled, sampling.weights(estimate), 0)
         total = weights.sum((0, 1), keepdims=True)
         allocation = weights / jnp.where(total == 0, 1, total)

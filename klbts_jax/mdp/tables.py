@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ..fusion import sum_over
+from ..fusion import SHORT_AXIS, sum_over
 from .model import MDP, sampled_pairs
 
 
@@ -40,6 +40,12 @@ class Tables(NamedTuple):
     def expected(self, values: Array) -> Array:
         """The mean [S,A,...] of `values` [S,...] at the next state."""
         return self.average(values[None, None])
+
+    def expected_each(self, values: Array) -> Array:
+        """The means [J,S,A,...] of several functions `values` [J,S,...] at the next state."""
+        if values.shape[1] <= SHORT_AXIS:
+            return sum_over(self.transitions[None] * values[:, None, None], 3)
+        return jnp.einsum("sak...,jk...->jsa...", self.transitions, values, precision="highest")
 
     def variance(self, values: Array) -> Array:
         """The variance [S,A,...] of `values` [S,...] at the next state."""

@@ -79,7 +79,7 @@ def invert(n: Array, p: Array, u: Array, margin: float) -> Array:
     terms = 46 if p.dtype == "float64" else 32
     odds = p / (1 - p)
     mass, scale = jnp.exp(n * jnp.log1p(-p)), (n + 1) * odds
-    left, below, above = u, 0, 0
+    left, below, above = u, jnp.zeros_like(u), jnp.zeros_like(u)
     for term in range(1, terms + 1):
         left = left - mass
         below, above = (

@@ -8,12 +8,11 @@ from jax import Array, lax
 
 from ..algorithms.progress import Status, status_after, within_budget
 from ..algorithms.protocol import Decision
-from ..mdp.statistics import Statistics, no_samples
 from ..mdp.tables import reward_width
 from .binomial import binomial
 from .bits import Key, threefry
 from .job import Job
-from .simulator import Binomial, draw
+from .simulator import Binomial, Tally, draw, no_draws
 
 
 class Trace(NamedTuple):
@@ -44,7 +43,7 @@ class Run(NamedTuple):
 
 
 class _Carry(NamedTuple):
-    statistics: Statistics
+    tally: Tally
     state: Any
     decision: Decision
     status: Array
@@ -61,9 +60,14 @@ def run_together(key: Key, job: Job, trace: int = 0, split: Binomial = binomial)
     def one_round(carry: _Carry) -> _Carry:
         running = carry.status == Status.RUNNING
         request = jnp.where(running[None, None] & problem.sampled, carry.decision.request, 0)
-        request = within_budget(request, budget - carry.statistics.samples)
-        statistics = draw(
-            threefry(key, carry.rounds, 0), job.source, request, carry.statistics, split
+        request = within_budget(request, budget - carry.tally.visits.sum((0, 1)))
+        tally, statistics = draw(
+            threefry(key, carry.rounds, 0),
+            job.source,
+            request,
+            carry.tally,
+            algorithm.joint_rewards,
+            split,
         )
         state, decision = algorithm.step(problem, carry.state, statistics)
         status = status_after(decision, statistics.samples, budget)
@@ -83,12 +87,13 @@ def run_together(key: Key, job: Job, trace: int = 0, split: Binomial = binomial)
         row = Trace(statistics.visits, decision.allocation, decision.statistic)
         log = jax.tree.map(record, carry.trace, row) if trace else None
         changing = state, decision, status, carry.rounds + 1
-        return _Carry(statistics, *jax.tree.map(if_running, changing, carry[1:5]), log)
+        state, decision, status, rounds = jax.tree.map(if_running, changing, carry[1:5])
+        return _Carry(tally, state, decision, status, rounds, log)
 
     state, request = algorithm.init(problem)
-    statistics, policy = no_samples(request.shape, algorithm.joint_rewards), problem.first_policy
+    tally = no_draws(job.source, request.shape)
     decision = Decision(
-        policy=policy,
+        policy=problem.first_policy,
         stop=jnp.zeros(runs, bool),
         request=request.astype(float),
         statistic=jnp.full(runs, jnp.inf),
@@ -100,14 +105,14 @@ def run_together(key: Key, job: Job, trace: int = 0, split: Binomial = binomial)
         ),
         contenders=problem.available & (jnp.cumsum(problem.available, 1) > 1),
     )
-    row = Trace(statistics.visits, decision.allocation, decision.statistic)
+    row = Trace(tally.visits, decision.allocation, decision.statistic)
     log = jax.tree.map(lambda x: jnp.zeros((trace, *x.shape), x.dtype), row) if trace else None
-    start = _Carry(statistics, state, decision, status, jnp.zeros(runs, "int32"), log)
+    start = _Carry(tally, state, decision, status, jnp.zeros(runs, "int32"), log)
     end = lax.while_loop(lambda carry: (carry.status == Status.RUNNING).any(), one_round, start)
     return Run(
         policy=end.decision.policy,
-        samples=end.statistics.samples.astype(int),
-        visits=end.statistics.visits.astype(int),
+        samples=end.tally.visits.sum((0, 1)).astype(int),
+        visits=end.tally.visits.astype(int),
         stopped=end.status == Status.STOPPED,
         status=end.status,
         rounds=end.rounds,

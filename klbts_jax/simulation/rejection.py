@@ -1,6 +1,7 @@
 """Rejection sampling over an array, at a cost that follows the entries still to draw."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +27,7 @@ def until_accepted(drawn: Array, pending: Array, attempt: Callable[[Array, Array
     grid = jnp.pad(pending, (0, rows * columns - size)).reshape(rows, columns)
     bits = grid.astype("uint32") << jnp.arange(rows, dtype="uint32")[:, None]
 
-    def one_pass(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def one_pass(carry: tuple[Array, ...]) -> Any:
         drawn, masks, trials, passes = carry
         row = jnp.maximum(31 - lax.clz(masks).astype("int32"), 0)
         index = jnp.minimum(row * columns + jnp.arange(columns, dtype="int32"), size - 1)

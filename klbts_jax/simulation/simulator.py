@@ -1,15 +1,14 @@
 """Samples of a known MDP, a whole request at a time."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ..mdp.model import MDP
-from ..mdp.statistics import Statistics
-from ..mdp.tables import rescaled, unit_tables
-from .binomial import binomial
+from ..mdp.statistics import Statistics, count_dtype, no_samples
+from ..mdp.tables import indices, rescaled, unit_tables
 from .bits import Key
 
 Binomial = Callable[[Key, Array, Array, Array], Array]
@@ -61,45 +60,50 @@ def simulator(mdp: MDP, joint_rewards: bool) -> Simulator:
     return Simulator(shares, arranged(targets), first, None if paid is None else arranged(paid))
 
 
+class Tally(NamedTuple):
+    """Exact counts. Reward sums are formed from them anew, so that rounding never builds up."""
+
+    visits: Array  # [S,A,R]
+    draws: Array  # [K,P,R] the total of each of the simulator's binomials
+
+
+def no_draws(source: Simulator, shape: tuple[int, ...]) -> Tally:
+    """The tally of pairs [S,A,R] before any sample."""
+    draws = jnp.zeros((*source.shares.shape[:2], shape[-1]), count_dtype())
+    return Tally(jnp.zeros(shape, count_dtype()), draws)
+
+
 def draw(
-    key: Key, source: Simulator, request: Array, statistics: Statistics, split: Binomial = binomial
-) -> Statistics:
-    """Add `request` [S,A,R] samples to `statistics`, with one multinomial draw for each pair."""
+    key: Key, source: Simulator, request: Array, tally: Tally, joint_rewards: bool, split: Binomial
+) -> tuple[Tally, Statistics]:
+    """Take `request` [S,A,R] more samples, with one multinomial draw for each pair."""
     states, _, runs = request.shape
-    asked, last = request.reshape(-1, runs), len(source.shares) - 1
-    pair, run = (
-        jnp.arange(len(asked), dtype="int32")[:, None],
-        jnp.arange(runs, dtype="int32")[None],
-    )
+    visits, asked = tally.visits + request, request.reshape(-1, runs)
+    last = len(source.shares) - 1
+    pair, run = indices(len(asked), 1), indices(runs, 0)[None]
 
-    def one_outcome(k: Array, carry: tuple[Array, Statistics]) -> tuple[Array, Statistics]:
-        left, sums = carry
+    def one_outcome(k: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        left, unplaced, draws, sums = carry
+        # Where rewards are drawn apart, the last outcome takes what is left of the samples, and
+        # its binomial is spent on the rewards of all of them.
+        rewarding = (k == last) & (source.rewards is None)
+        drawn = split(key, k, jnp.where(rewarding, asked, left), source.shares[k])
+        draws = draws.at[k].set(draws[k] + drawn)
+        count = jnp.where(rewarding, unplaced, draws[k])
+        reward = rewarding if source.rewards is None else source.rewards[k]
+        paid = draws[k].astype(float) * reward
 
-        def add(table: Array, amounts: Array) -> Array:
-            flat = table.reshape(len(asked), states, runs).at[pair, source.next_states[k], run]
-            return flat.add(amounts, mode="promise_in_bounds", wrap_negative_indices=False).reshape(
-                table.shape
-            )
+        def by_next_state(table: Array, amounts: Array) -> Array:
+            cells = table.reshape(len(asked), states, runs).at[pair, source.next_states[k], run]
+            added = cells.add(amounts, mode="promise_in_bounds", wrap_negative_indices=False)
+            return added.reshape(table.shape)
 
-        if source.rewards is None:
-            drawn = split(key, k, jnp.where(k == last, asked, left), source.shares[k])
-            count, paid = (
-                jnp.where(k == last, left, drawn),
-                jnp.where(k == last, drawn, 0).astype(float),
-            )
-        else:
-            count = split(key, k, left, source.shares[k])
-            paid = count.astype(float) * source.rewards[k]
-        sums = sums._replace(
-            arrivals=add(sums.arrivals, count), rewards=sums.rewards + paid.reshape(request.shape)
-        )
-        if sums.arrival_rewards is not None and source.rewards is not None:
-            squares = (paid * source.rewards[k]).reshape(request.shape)
-            sums = sums._replace(
-                arrival_rewards=add(sums.arrival_rewards, paid),
-                squared_rewards=squares + sums.squared_rewards,
-            )
-        return left - count, sums
+        totals = [by_next_state(sums.arrivals, count), sums.rewards + paid.reshape(visits.shape)]
+        if joint_rewards:
+            totals.append(by_next_state(sums.arrival_rewards, paid))
+            totals.append(sums.squared_rewards + (paid * reward).reshape(visits.shape))
+        return left - drawn, unplaced - count, draws, Statistics(visits, *totals)
 
-    start = asked, statistics._replace(visits=statistics.visits + request)
-    return lax.fori_loop(source.first.min(), jnp.int32(last + 1), one_outcome, start)[1]
+    start = asked, visits.reshape(asked.shape), tally.draws, no_samples(visits.shape, joint_rewards)
+    _, _, draws, sums = lax.fori_loop(source.first.min(), jnp.int32(last + 1), one_outcome, start)
+    return Tally(visits, draws), sums

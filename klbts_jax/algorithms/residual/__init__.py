@@ -1,0 +1,1 @@
+"""ResidualTS. docs/residual-ts.md proves each step, under the numbers used here."""
