@@ -1,5 +1,20 @@
 """ResidualTS's stopping and sampling rules."""
 
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ...errors import InputError, as_number
+from ...fusion import once, sum_over
+from ...mdp.checks import is_traced
+from ...mdp.tables import pick, reward_width
+from ..protocol import Problem
+from ..rules import Estimate, RuleBased, SamplingRule, StoppingRule, Verdict
+from ..tracking import Pace
+from .certificate import certificate
+from .loss import loss_bound
+
 # These steer the sampling alone, and cannot affect the guarantee.
 _PACE = Pace(most=2.0, least=1.05, trust=0.5)
 _GAP_FLOOR = 0.3
