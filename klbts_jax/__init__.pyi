@@ -13,6 +13,10 @@ from .algorithms.residual.rules import ResidualTS as ResidualTS
 from .algorithms.rules import Compose as Compose
 from .algorithms.rules import SamplingRule as SamplingRule
 from .algorithms.rules import StoppingRule as StoppingRule
+from .bounds.characteristic import characteristic_time as characteristic_time
+from .bounds.characteristic import lower_bound as lower_bound
+from .bounds.divergence import is_alternative as is_alternative
+from .bounds.divergence import kl_divergence as kl_divergence
 from .bounds.explicit import hardness as hardness
 from .bounds.explicit import minimax_rate as minimax_rate
 from .bounds.explicit import optimal_allocation as optimal_allocation
