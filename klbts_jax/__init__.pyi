@@ -28,6 +28,10 @@ from .instances.loading import load as load
 from .instances.loading import save as save
 from .instances.toolboxes import from_quantecon as from_quantecon
 from .instances.toolboxes import from_toolbox as from_toolbox
+from .live.identifier import Identifier as Identifier
+from .live.identify import Interrupted as Interrupted
+from .live.identify import SimulatorError as SimulatorError
+from .live.identify import identify as identify
 from .mdp.model import MDP as MDP
 from .mdp.model import stack as stack
 from .mdp.solution import solve as solve

@@ -25,6 +25,8 @@ class Problem(NamedTuple):
     terminal: Array  # [S,R] bool
     reward_range: Array  # [2,R] in the user's units
     log_confidence: Array  # [R] log(1/δ)
+    # [R] whether the run may end before it stops, so that a tight certificate is worth its cost.
+    anytime: Array
 
     @property
     def sampled(self) -> Array:

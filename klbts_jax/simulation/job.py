@@ -75,8 +75,14 @@ def _settings(
     ).all()
     tied = ties.any() & jnp.logical_not(algorithm.stops_on_ties)
     status = jnp.where(valid, jnp.where(tied, Status.TIED, Status.RUNNING), Status.INVALID)
+    anytime = budget < count_limit()
     problem = Problem(
-        mdp.discount, mdp.available, mdp.terminal, mdp.reward_range, log_confidence.astype(float)
+        mdp.discount,
+        mdp.available,
+        mdp.terminal,
+        mdp.reward_range,
+        log_confidence.astype(float),
+        anytime,
     )
     # One strong dtype for each setting, so that 0, 0.0 and an array share a compilation.
     algorithm = jax.tree.map(lambda leaf: leaf.astype(float), algorithm)

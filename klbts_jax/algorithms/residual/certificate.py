@@ -30,8 +30,6 @@ class Certificate(NamedTuple):
     widths: Array  # [S,A,R]
     own: Array  # [S,A,R] the part of a width that the pair itself causes
     shared: Array  # [S,S,A,R] the part that the policy's pair in each state causes
-    drift: Array  # [R] u, a bound on the span of the error in the policy's values
-    drift_parts: Array  # [S,R] how much the policy's pair in each state adds to it
 
 
 class _Spread(NamedTuple):
@@ -68,14 +66,12 @@ def certificate(estimate: Estimate) -> Certificate:
     sensitivities = once(ahead - (effects + gain[:, None])[:, :, None])
 
     on_policy = jax.tree.map(lambda table: pick(table, policy), spread)
-    drift, drift_parts = _drift(estimate, on_policy, effects, budget)
+    drift = _drift(estimate, on_policy, effects, budget)
     own = _radius(spread, spread.above, model.discount * drift, budget)
     sides = _both_sides(on_policy, model.discount * drift, budget)
     groups = jax.tree.map(lambda x: x[None], own), _weighted(sensitivities, sides)
     widths, (own_part, shared) = largest_sum(groups, budget[None, None])
-    return Certificate(
-        widths * _inflation(estimate)[None, None], own_part[0], shared, drift, drift_parts
-    )
+    return Certificate(widths * _inflation(estimate)[None, None], own_part[0], shared)
 
 
 def _inflation(estimate: Estimate) -> Array:
@@ -131,26 +127,23 @@ def _weighted(weights: Array, sides: Radius) -> Radius:
     return Radius(*chosen).times(abs(weights))
 
 
-def _drift(
-    estimate: Estimate, spread: _Spread, effects: Array, budget: Array
-) -> tuple[Array, Array]:
+def _drift(estimate: Estimate, spread: _Spread, effects: Array, budget: Array) -> Array:
     """Step 4. If span(V − V̂) ≤ g implies that it is at most F(g) < g, then it is at most F(g)."""
     centred = effects - sum_over(effects, 1)[:, None] / len(effects)
     signed = once(jnp.stack([centred, -centred], 1))
 
     def attempt(carry: tuple[Array, ...], _: None) -> tuple[Any, None]:
-        proved, guess, last_guess, last_image, _ = carry
+        proved, guess, last_guess, last_image = carry
         sides = _both_sides(spread, estimate.model.discount * guess, budget)
-        excursions, (parts,) = largest_sum([_weighted(signed, sides)], budget[None, None])
+        excursions, _ = largest_sum([_weighted(signed, sides)], budget[None, None])
         image = sum_over(max_over(excursions, 1), 0) * _inflation(estimate)
         proved = jnp.where(image < guess, jnp.minimum(image, proved), proved)
         # F is nearly affine, so try just above the fixed point of its secant.
         slope = jnp.where(guess == last_guess, 0.5, (image - last_image) / (guess - last_guess))
         fixed = jnp.where(slope < 1, 1.1 * (image - slope * guess) / (1 - slope), proved)
         following = jnp.where(fixed > 0, jnp.minimum(fixed, proved), proved)
-        return (proved, following, guess, image, max_over(max_over(parts, 1), 1)), None
+        return (proved, following, guess, image), None
 
     widest = estimate.model.horizon + span(estimate.best.relative)
     zero = jnp.zeros_like(widest)
-    end = lax.scan(attempt, (widest, zero, zero, zero, jnp.zeros_like(spread.visits)), length=3)[0]
-    return end[0], end[-1]
+    return lax.scan(attempt, (widest, zero, zero, zero), length=3)[0][0]

@@ -14,8 +14,8 @@ from .certificate import ROW_SHARE, allowance
 _MOST_SWEEPS = 200
 
 
-def loss_bound(estimate: Estimate, advantages: Array, refine: Array) -> Array:
-    """A bound [R] on max_s V*(s) − V^π̂(s), for rewards in [0,1].
+def losses(estimate: Estimate, advantages: Array, refine: Array) -> tuple[Array, Array]:
+    """A bound [R] on max_s V*(s) − V^π̂(s), and bounds [S,A,R] on Q*(s,a) − Q*(s,π̂(s)).
 
     Args:
         advantages: [S,A,R] upper bounds, 0 on the policy and −inf on unavailable actions.
@@ -29,16 +29,20 @@ def loss_bound(estimate: Estimate, advantages: Array, refine: Array) -> Array:
     )
     sweeps = jnp.where(refine, jnp.minimum(2 * model.horizon, _MOST_SWEEPS), 0).astype("int32")
 
-    def sweep(number: Array, gains: Array) -> Array:
+    def action_gains(gains: Array) -> Array:
         top = max_over(gains, 0)[None, None]
         ahead = jnp.minimum(model.expected(gains) + moved * top, top)
-        tighter = max_over(advantages + model.discount[None, None] * ahead, 1)
-        return jnp.where((number < sweeps)[None], jnp.minimum(tighter, gains), gains)
+        return advantages + model.discount[None, None] * ahead
+
+    def sweep(number: Array, gains: Array) -> Array:
+        tighter = jnp.minimum(max_over(action_gains(gains), 1), gains)
+        return jnp.where((number < sweeps)[None], tighter, gains)
 
     start = model.horizon * jnp.minimum(advantages.max((0, 1)), 1)
     gains = lax.fori_loop(jnp.int32(0), sweeps.max(), sweep, jnp.broadcast_to(start, policy.shape))
     variation = max_over(pick(moved, policy) + _row_errors(estimate), 0).clip(max=1)
-    return max_over(gains, 0) * (1 + model.discount * model.horizon * variation)
+    loss = max_over(gains, 0) * (1 + model.discount * model.horizon * variation)
+    return jnp.minimum(loss, model.horizon), action_gains(gains)
 
 
 def _row_errors(estimate: Estimate) -> Array:

@@ -13,15 +13,13 @@ from ..protocol import Problem
 from ..rules import Estimate, RuleBased, SamplingRule, StoppingRule, Verdict
 from ..tracking import Pace
 from .certificate import certificate
-from .loss import loss_bound
+from .loss import losses
 
 # These steer the sampling alone, and cannot affect the guarantee.
 _PACE = Pace(most=2.0, least=1.05, trust=0.5)
-_GAP_FLOOR = 0.3
-_POLICY_SHARE = 0.05
-_ITERATIONS = 6
-_DR = 0.0
-_FIRST = 1.0
+_GAP_FLOOR = 0.4
+_POLICY_SHARE = 0.1
+_ITERATIONS = 4
 
 
 def as_epsilon(epsilon: Any) -> Any:
@@ -50,24 +48,18 @@ class ResidualStopping(StoppingRule):
         return self.epsilon
 
     def first_visits(self, problem: Problem) -> Array:
-        return jnp.ceil(
-            _FIRST * (problem.log_confidence + jnp.log(1.0 + problem.sampled.sum((0, 1))))
-        )
+        return jnp.ceil(problem.log_confidence + jnp.log(1.0 + problem.sampled.sum((0, 1))))
 
     def pace(self, problem: Problem) -> Pace:
         return _PACE
 
     def verdict(self, estimate: Estimate) -> Verdict:
         model, best, proof = estimate.model, estimate.best, estimate.derive(certificate)
-        rivals, epsilon = (
-            best.rivals(model),
-            self.epsilon / reward_width(estimate.problem.reward_range),
-        )
-        advantages = jnp.where(
-            rivals, proof.widths - best.gaps, jnp.where(best.chosen, 0, -jnp.inf)
-        )
+        epsilon = self.epsilon / reward_width(estimate.problem.reward_range)
+        rivals, others = best.rivals(model), jnp.where(best.chosen, 0, -jnp.inf)
+        advantages = jnp.where(rivals, proof.widths - best.gaps, others)
         advantages = jnp.where(jnp.isnan(advantages), jnp.inf, advantages)
-        loss = jnp.minimum(loss_bound(estimate, advantages, epsilon > 0), model.horizon)
+        loss, gains = losses(estimate, advantages, (epsilon > 0) | estimate.problem.anytime)
         # The advantage that would just meet ε, if the loss stays in proportion to it.
         slack = epsilon * jnp.where(loss > 0, advantages.max((0, 1)) / loss, 1 / model.horizon)
         targets = jnp.maximum(best.gaps, 0) + slack[None, None]
@@ -77,14 +69,12 @@ class ResidualStopping(StoppingRule):
 
         def forecast(factor: Array) -> Array:
             shrink = lax.rsqrt(jnp.where(model.sampled, factor, 1))
-            return worst(
-                proof.own * shrink
-                + sum_over(proof.shared * pick(shrink, best.policy)[:, None, None], 0)
-            )
+            shared = proof.shared * pick(shrink, best.policy)[:, None, None]
+            return worst(proof.own * shrink + sum_over(shared, 0))
 
         statistic = worst(proof.widths)
         statistic = jnp.where(loss <= epsilon, jnp.fmin(statistic, 1), jnp.fmax(statistic, 1.0001))
-        return Verdict(statistic, forecast, loss, advantages > 0, slack)
+        return Verdict(statistic, forecast, loss, ~(gains <= 0), slack)
 
 
 class ResidualSampling(SamplingRule):
@@ -110,23 +100,16 @@ class ResidualSampling(SamplingRule):
             return jnp.exp(jnp.log(pressure + 1e-30) / 3)
 
         def improve(_: Array, rival_roots: Array) -> Array:
-            return own + rival_roots * sum_over(
-                shared / policy_roots(rival_roots)[:, None, None], 0
-            )
+            taken = sum_over(shared / policy_roots(rival_roots)[:, None, None], 0)
+            return own + rival_roots * taken
 
-        rival_roots = lax.fori_loop(
-            0, _ITERATIONS, improve, own + jnp.sqrt(own * sum_over(shared, 0))
-        )
+        start = own + jnp.sqrt(own * sum_over(shared, 0))
+        rival_roots = lax.fori_loop(0, _ITERATIONS, improve, start)
         optimal = best.chosen & model.sampled
-        counts = jnp.where(
-            rivals, rival_roots**2, optimal * policy_roots(rival_roots)[:, None] ** 2
-        )
+        counts = jnp.where(rivals, rival_roots, optimal * policy_roots(rival_roots)[:, None]) ** 2
         # The policy's pairs also steady every radius, through the drift and the rows' errors.
-        need = (proof.drift_parts * pick(roots, best.policy)) ** _DR
-        need = optimal * need[:, None]
-        return counts + _POLICY_SHARE * counts.sum((0, 1), keepdims=True) * need / jnp.maximum(
-            need.sum((0, 1), keepdims=True), 1e-30
-        )
+        share = _POLICY_SHARE * counts.sum((0, 1)) / jnp.maximum(optimal.sum((0, 1)), 1)
+        return counts + optimal * share[None, None]
 
 
 class ResidualTS(RuleBased):

@@ -1,0 +1,1 @@
+"""The same algorithms on the user's own simulator."""

@@ -1,0 +1,291 @@
+"""Ask and tell, for simulators that run elsewhere."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..algorithms.klbts import KLBTS
+from ..algorithms.progress import Status, status_after, within_budget
+from ..algorithms.protocol import Decision, Problem
+from ..algorithms.residual.rules import ResidualTS, as_epsilon
+from ..algorithms.rules import RuleBased
+from ..errors import InputError, as_count
+from ..mdp.statistics import Statistics, count_limit
+from . import storage
+from .ledger import Ledger
+from .setting import as_setting
+
+DEFAULT_BATCH = 65_536
+_LABELS = "state_names", "action_names"
+
+
+@dataclasses.dataclass(frozen=True)
+class Identification:
+    """A policy and its certificate. With probability 1 − δ, every one of a job's is true."""
+
+    policy: np.ndarray  # [S]
+    samples: int
+    stopped: bool  # whether the policy is certified to within ε
+    status: Status
+    loss_bound: float  # on V*(s) − V^policy(s) in every state, in the user's units
+    settled: np.ndarray  # [S] states whose action is known to be optimal
+    contenders: np.ndarray = dataclasses.field(repr=False)  # [S,A] actions that may be better
+    visits: np.ndarray = dataclasses.field(repr=False)  # [S,A]
+    actions: dict[Any, Any] = dataclasses.field(repr=False)  # the policy in the user's names
+    job: "Identifier" = dataclasses.field(repr=False)  # to go on from here
+
+
+class Identifier:
+    """An identification in progress: `ask` what to sample, and `tell` what came of it.
+
+    Args:
+        num_states, num_actions, discount: the shape of the MDP, and γ.
+        delta, epsilon: the policy is within ε of optimal with probability 1 − δ.
+        algorithm: `ResidualTS(epsilon)` by default, or `KLBTS()`, or a `Compose`.
+        reward_range: (lowest, highest) reward that the simulator can ever pay.
+        available, terminal, state_names, action_names: as for `MDP`.
+        max_samples: a budget, which counts every sample told. It can be changed later.
+
+    >>> job = Identifier(num_states=1, num_actions=2, discount=0.5, delta=0.1)
+    >>> while not job.done:
+    ...     states, actions = job.ask()
+    ...     job.tell(states, actions, rewards=0.2 + 0.6 * actions, next_states=states)
+    >>> job.result().policy.tolist()
+    [1]
+    """
+
+    def __init__(
+        self,
+        num_states: int,
+        num_actions: int,
+        discount: float,
+        delta: float,
+        epsilon: float = 0.0,
+        *,
+        algorithm: RuleBased | None = None,
+        reward_range: Any = (0.0, 1.0),
+        available: Any = None,
+        terminal: Any = None,
+        max_samples: int | None = None,
+        state_names: Iterable[Any] | None = None,
+        action_names: Iterable[Any] | None = None,
+    ) -> None:
+        known = reward_range, available, terminal, (state_names, action_names)
+        self.setting = as_setting(num_states, num_actions, discount, delta, *known)
+        self.algorithm = _as_live_algorithm(
+            algorithm, as_epsilon(epsilon), self.setting.available.shape
+        )
+        self._ledger = Ledger.empty(*self.setting.available.shape)
+        self._state: Any = None
+        self._checked_at = 0  # the samples behind this round's decision
+        self._round: tuple[Decision, Status] | None = None
+        self._target = np.zeros(self.setting.available.shape)  # the counts at this round's end
+        self._all_asked = self._outdated = False
+        self.max_samples = max_samples
+
+    @property
+    def max_samples(self) -> int | None:
+        """The budget. Raise it to go on after it is spent."""
+        return self._max_samples
+
+    @max_samples.setter
+    def max_samples(self, value: int | None) -> None:
+        self._max_samples = None if value is None else as_count("max_samples", value, 0)
+        self._round = None
+
+    @property
+    def samples(self) -> int:
+        """How many samples have been told."""
+        return int(self._ledger.visits.sum())
+
+    @property
+    def done(self) -> bool:
+        """Whether there is nothing left to ask: see `result().stopped` for why."""
+        return self._current()[1] != Status.RUNNING
+
+    @property
+    def remaining(self) -> float:
+        """A forecast of the samples left before stopping. It is rough until the gaps are seen."""
+        decision, status = self._current()
+        needed = (
+            float(decision.statistic[0]) ** 2 * self._checked_at if self._checked_at else math.inf
+        )
+        return 0.0 if status == Status.STOPPED else max(needed, self._target.sum()) - self.samples
+
+    def ask(self, max_batch: int = DEFAULT_BATCH) -> tuple[np.ndarray, np.ndarray]:
+        """The states and actions to sample next, at most `max_batch`, and none once `done`.
+
+        Asking again before telling gives the same batch. Split one batch between workers.
+        """
+        size, running = as_count("max_batch", max_batch), not self.done
+        ends = (running * self._missing()).cumsum()
+        self._all_asked = bool(ends[-1] <= size)
+        counts = np.diff(ends.clip(max=size), prepend=0).astype(np.intp)
+        pairs = np.flatnonzero(counts)
+        states, actions = np.divmod(pairs, self.setting.available.shape[1])
+        return states.repeat(counts[pairs]), actions.repeat(counts[pairs])
+
+    def tell(self, states: Any, actions: Any, rewards: Any, next_states: Any) -> None:
+        """Add samples, asked for or not, in any order. A batch with a bad one is refused whole."""
+        samples = self.setting.check(states, actions, rewards, next_states)
+        self._outdated = self._outdated or len(samples.pairs) > 0
+        self._ledger.add(samples)
+
+    def result(self) -> Identification:
+        """The policy and its certificate from every sample so far."""
+        decision, status = self._current(refresh=True)
+        policy, contenders = decision.policy[:, 0], decision.contenders[..., 0]
+        states, actions = (
+            names or range(n) for names, n in zip(self.setting.names, contenders.shape, strict=True)
+        )
+        return Identification(
+            policy=np.array(policy),
+            samples=self.samples,
+            stopped=status == Status.STOPPED,
+            status=status,
+            loss_bound=float(decision.loss_bound[0]),
+            settled=~contenders.any(1),
+            contenders=np.array(contenders),
+            visits=self._ledger.visits.astype(np.int64),
+            actions={state: actions[action] for state, action in zip(states, policy, strict=True)},
+            job=self,
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the job. A process killed meanwhile leaves the last save whole."""
+        setting = self.setting
+        header = {
+            "algorithm": self._algorithm_name(),
+            "epsilon": float(self.algorithm.tolerance),
+            "discount": setting.discount,
+            "delta": setting.delta,
+            "reward_range": setting.reward_range.tolist(),
+            "max_samples": self.max_samples,
+            "state_names": setting.names.states,
+            "action_names": setting.names.actions,
+        }
+        masks = {"available": setting.available, "terminal": setting.terminal}
+        storage.write(path, header, sums=self._ledger.sums, **masks)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], algorithm: RuleBased | None = None) -> Self:
+        """A saved job. One that used anything but ResidualTS or KLBTS needs its `algorithm`."""
+        saved = storage.read(path)
+        try:
+            if algorithm is None and saved["algorithm"] == "other":
+                raise InputError("it used an algorithm of its own: pass that as `algorithm`")
+            algorithm = algorithm or (KLBTS() if saved["algorithm"] == "klbts" else None)
+            names = "reward_range", "available", "terminal", "max_samples", *_LABELS
+            required = (
+                *saved["available"].shape,
+                saved["discount"],
+                saved["delta"],
+                saved["epsilon"],
+            )
+            job = cls(*required, algorithm=algorithm, **{name: saved[name] for name in names})
+            job._ledger.sums[:] = saved["sums"].reshape(job._ledger.sums.shape)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} cannot be resumed: {error}") from None
+        return job
+
+    def restore(self, path: str | os.PathLike[str]) -> None:
+        """Catch up with this job's save at `path`. Only its ε and budget may differ."""
+        saved = storage.read(path)
+        ours = self.setting._asdict() | {"algorithm": self._algorithm_name()}
+        ours |= zip(_LABELS, ours.pop("names"), strict=True)
+        for name, value in ours.items():
+            if not np.array_equal(saved.get(name), value):
+                raise InputError(f"{path} holds a job with another {name}: choose a new file")
+        ledger = Ledger(saved["sums"].reshape(self._ledger.sums.shape))
+        if (ledger.sums[0] >= self._ledger.sums[0]).all():
+            self._ledger, self._round = ledger, None
+        elif (ledger.sums[0] > self._ledger.sums[0]).any():
+            raise InputError(f"{path} and this job each hold samples that the other lacks")
+
+    def _algorithm_name(self) -> str:
+        if self.algorithm == KLBTS():
+            return "klbts"
+        return "residual" if type(self.algorithm) is ResidualTS else "other"
+
+    def _missing(self) -> np.ndarray:
+        return (self._target - self._ledger.visits).clip(0).ravel()
+
+    def _current(self, refresh: bool = False) -> tuple[Decision, Status]:
+        """This round's decision. A round ends when it is served, or its last batch is answered."""
+        if self._round is None or (self._outdated and (refresh or self._round_is_over())):
+            with jax.enable_x64():
+                budget = np.array(
+                    [
+                        min(
+                            count_limit(),
+                            math.inf if self.max_samples is None else self.max_samples,
+                        )
+                    ],
+                    float,
+                )
+                known = self.algorithm, self.setting.problem()
+                start, first = _init(*known)
+                state = start if self._state is None else self._state
+                self._state, *outputs = _step(
+                    *known, state, first, self._ledger.statistics(), budget
+                )
+                decision, status, request = jax.device_get(outputs)
+            self._target, self._checked_at = self._ledger.visits + request[..., 0], self.samples
+            self._round = decision, Status(status[0])
+            self._all_asked = self._outdated = False
+        return self._round
+
+    def _round_is_over(self) -> bool:
+        # Samples that were not asked for also count, so the round never overruns the budget.
+        missing = self._missing().sum()
+        return self._all_asked or not missing or self.samples + missing > self._target.sum()
+
+
+def _for_one_run(algorithm: RuleBased) -> RuleBased:
+    return jax.tree.map(lambda leaf: leaf[..., None], algorithm)
+
+
+@jax.jit
+def _init(algorithm: RuleBased, problem: Problem) -> tuple[Any, Array]:
+    return _for_one_run(algorithm).init(problem)
+
+
+@jax.jit
+def _step(
+    algorithm: RuleBased,
+    problem: Problem,
+    state: Any,
+    first: Array,
+    statistics: Statistics,
+    budget: Array,
+) -> tuple[Any, ...]:
+    state, decision = _for_one_run(algorithm).step(problem, state, statistics)
+    # The first request stands until it is met, whatever samples were held or lost.
+    owed = jnp.maximum(first - statistics.visits, 0)
+    decision = decision._replace(request=jnp.where(owed.any(), owed, decision.request))
+    status = status_after(decision, statistics.samples, budget)
+    return (
+        state,
+        decision,
+        status,
+        within_budget(decision.request, (budget - statistics.samples).clip(0)),
+    )
+
+
+def _as_live_algorithm(algorithm: Any, epsilon: float, shape: tuple[int, ...]) -> RuleBased:
+    if algorithm is None:
+        return ResidualTS(epsilon)
+    if not isinstance(algorithm, RuleBased):
+        raise InputError(f"algorithm must be ResidualTS(), KLBTS() or a Compose, not {algorithm!r}")
+    if epsilon not in (0, algorithm.tolerance):
+        raise InputError(f"epsilon is {epsilon:g}, but the algorithm's is {algorithm.tolerance:g}")
+    if any(np.shape(leaf) not in ((), shape) for leaf in jax.tree.leaves(algorithm)):
+        raise InputError(f"the algorithm's allocation must have shape {shape}")
+    return algorithm

@@ -1,0 +1,138 @@
+"""`identify`: a certified policy from a simulator, in one call."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, as_count
+from ..simulation.simulate import progress_bar
+from .identifier import DEFAULT_BATCH, Identification, Identifier
+from .simulators import KINDS
+
+_log = logging.getLogger("klbts_jax")
+
+
+class SimulatorError(InputError):
+    """The simulator failed. `job` holds every earlier sample."""
+
+    job: Identifier
+
+
+class Interrupted(KeyboardInterrupt):
+    """An identification was interrupted. `job` holds every earlier sample."""
+
+    job: Identifier
+
+
+def identify(
+    simulator: Callable[..., Any],
+    num_states: int | None = None,
+    num_actions: int | None = None,
+    discount: float | None = None,
+    delta: float | None = None,
+    epsilon: float = 0.0,
+    *,
+    kind: str = "batch",
+    max_batch: int = DEFAULT_BATCH,
+    seed: int = 0,
+    checkpoint: str | os.PathLike[str] | None = None,
+    job: Identifier | None = None,
+    progress: bool | None = None,
+    **known: Any,
+) -> Identification:
+    """Sample `simulator` until a policy is within `epsilon` of optimal with probability 1 − δ.
+
+    With ε = 0 and tied optimal actions no algorithm can stop: give ε > 0, or `max_samples`.
+
+    Args:
+        simulator: returns `(reward, next_state)`, fresh and independent for every sample.
+        kind: "batch" for `simulator(states, actions)` on NumPy arrays, "single" for
+            `simulator(state, action)`, and "jax" for `simulator(key, state, action)`.
+        max_batch: the most samples in one call.
+        seed: for the keys of a JAX simulator.
+        checkpoint: a file that the job is saved to as it goes, and resumed from if it exists.
+        job: an `Identifier` to go on with, in place of the arguments that describe one.
+        known: `algorithm`, `reward_range`, `available`, `terminal`, `max_samples`,
+            `state_names` and `action_names`, as for `Identifier`.
+
+    Raises:
+        SimulatorError, Interrupted: each carries the `job` to resume.
+
+    >>> def simulator(states, actions):
+    ...     return 0.2 + 0.6 * actions, states
+    >>> identify(simulator, num_states=1, num_actions=2, discount=0.5, delta=0.1).actions
+    {0: 1}
+    """
+    if not callable(simulator) or kind not in KINDS:
+        raise InputError(f"simulator must be a function, and kind one of {', '.join(KINDS)}")
+    drive = KINDS[kind](simulator, as_count("max_batch", max_batch), as_count("seed", seed, 0))
+    shape: tuple[Any, ...] = num_states, num_actions, discount, delta
+    if job is None:
+        job = Identifier(*shape, epsilon, **known)  # type: ignore[call-arg]
+    elif epsilon or known or any(value is not None for value in shape):
+        raise InputError("a job has its own settings: to change its budget, set job.max_samples")
+    if checkpoint is not None and Path(checkpoint).expanduser().exists():
+        job.restore(checkpoint)
+    save = _saver(job, checkpoint)
+    try:
+        save(now=True)
+        _sample_to_the_end(job, drive, kind, save, progress)
+        save(now=True)
+        return job.result()
+    except (Exception, KeyboardInterrupt) as error:
+        if not job.samples and not isinstance(error, SimulatorError | KeyboardInterrupt):
+            raise
+        try:
+            save(now=True)
+            way = "pass this error's .job as job=" if checkpoint is None else "repeat the call"
+        except InputError as failure:
+            way = f"pass this error's .job as job= ({failure})"
+        cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
+        ending = Interrupted if isinstance(error, KeyboardInterrupt) else SimulatorError
+        raised = ending(f"{cause}. {job.samples:,} samples are kept; to resume, {way}")
+        raised.job = job
+        raise raised from error.__cause__ or error
+
+
+def _sample_to_the_end(
+    job: Identifier,
+    drive: Callable[..., None],
+    kind: str,
+    save: Callable[..., None],
+    shown: bool | None,
+) -> None:
+    warned = job.algorithm.tolerance > 0 or job.max_samples is not None
+    with progress_bar(None, "samples", shown) as bar:
+        while not job.done:
+            forecast = min(job.samples + job.remaining, job.max_samples or math.inf)
+            bar.total = forecast if forecast < math.inf else None
+            bar.update(job.samples - bar.n)
+            if not warned and job.samples > 1e7 and job.remaining > 100 * job.samples:
+                _log.warning("the best actions may tie, and then only epsilon > 0 can stop")
+                warned = True
+            try:
+                drive(job)
+            except InputError as error:
+                raise SimulatorError(f"the simulator's answer cannot be used: {error}") from error
+            except Exception as error:
+                hint = "" if job.samples else f" (it was called as kind={kind!r})"
+                raise SimulatorError(f"the simulator raised {error!r:.200}{hint}") from error
+            save(now=False)
+
+
+def _saver(job: Identifier, path: Any) -> Callable[..., None]:
+    """Saves at most every two seconds, and for at most a twentieth of the time."""
+    due = 0.0
+
+    def save(now: bool) -> None:
+        nonlocal due
+        start = time.monotonic()
+        if path is not None and (now or start >= due):
+            job.save(path)
+            due = start + max(2, 20 * (time.monotonic() - start))
+
+    return save

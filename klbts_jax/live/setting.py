@@ -1,0 +1,142 @@
+"""What the user knows of the MDP behind a simulator, and checks of its samples."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..algorithms.protocol import Problem
+from ..errors import InputError, as_count, as_delta, as_floats
+from ..mdp import checks
+from ..mdp.checks import Names
+from ..mdp.model import playable_actions, sampled_pairs
+from ..mdp.tables import rescaled
+
+
+class Samples(NamedTuple):
+    """Checked samples, each [N]."""
+
+    pairs: np.ndarray  # state · A + action
+    rewards: np.ndarray  # in [0,1]
+    next_states: np.ndarray
+
+
+class SampleError(InputError):
+    """The sample at `position` in its batch cannot be used."""
+
+    position = 0
+
+
+class Setting(NamedTuple):
+    """Everything but the transitions and the rewards."""
+
+    discount: float
+    delta: float
+    reward_range: np.ndarray  # [2]
+    available: np.ndarray  # [S,A] bool
+    terminal: np.ndarray  # [S] bool
+    names: Names
+
+    def problem(self) -> Problem:
+        """The setting as an algorithm takes it, for one run."""
+        fields = (
+            self.discount,
+            self.available,
+            self.terminal,
+            self.reward_range,
+            -np.log(self.delta),
+        )
+        return Problem._make(np.asarray(field)[..., None] for field in (*fields, True))
+
+    def check(self, states: Any, actions: Any, rewards: Any, next_states: Any) -> Samples:
+        """Refuse a batch with any sample that this MDP could not have given."""
+        given = {
+            "states": states,
+            "actions": actions,
+            "rewards": rewards,
+            "next_states": next_states,
+        }
+        states, actions, rewards, next_states = (_column(*item) for item in given.items())
+        for name, column in zip(given, (states, actions, rewards, next_states), strict=True):
+            if len(column) != len(states):
+                raise InputError(f"{name} has length {len(column):,}, for {len(states):,} states")
+        count, choices = self.available.shape
+        _refuse(_unknown(states, count), f"state {{}} is not one of 0 to {count - 1}", states)
+        _refuse(
+            _unknown(actions, choices), f"action {{}} is not one of 0 to {choices - 1}", actions
+        )
+        pairs = states.astype(np.intp) * choices + actions.astype(np.intp)
+
+        low, high = self.reward_range
+        # A reward at an end of the range may have passed through float32.
+        slack = min(2e-7 * max(abs(low), abs(high)), 1e-4 * (high - low) or np.inf)
+        faults = [
+            (
+                ~sampled_pairs(self.available, self.terminal).ravel()[pairs],
+                "this pair is terminal or unavailable",
+                pairs,
+            ),
+            (
+                ~((rewards >= low - slack) & (rewards <= high + slack)),
+                f"the reward {{}} is not within reward_range ({low:g}, {high:g})",
+                rewards,
+            ),
+            (
+                _unknown(next_states, count),
+                f"the next state {{}} is not one of 0 to {count - 1}",
+                next_states,
+            ),
+        ]
+        if found := [
+            (int(mask.argmax()), cause, values) for mask, cause, values in faults if mask.any()
+        ]:
+            position, cause, values = min(found, key=lambda fault: fault[0])
+            where = self.names.describe(divmod(int(pairs[position]), choices))
+            error = SampleError(f"{where}: {cause.format(values[position])}")
+            error.position = position
+            raise error
+        unit = rescaled(rewards.astype(float), self.reward_range).clip(0, 1)
+        return Samples(pairs, unit, next_states.astype(np.intp))
+
+
+def as_setting(
+    num_states: Any,
+    num_actions: Any,
+    discount: Any,
+    delta: Any,
+    reward_range: Any,
+    available: Any,
+    terminal: Any,
+    labels: tuple[Any, Any],
+) -> Setting:
+    """The checked setting. With terminal states the range widens to hold the 0 that they pay."""
+    states, actions = as_count("num_states", num_states), as_count("num_actions", num_actions)
+    checks.check_size(states, actions)
+    checks.check_discount(as_floats("discount", discount))
+    names = Names(
+        checks.as_names("state", labels[0], states), checks.as_names("action", labels[1], actions)
+    )
+    terminal = checks.as_mask("terminal", terminal, (states,), False)
+    available = checks.as_mask("available", available, (states, actions), True)
+    ends = checks.as_reward_range(reward_range)
+    if terminal.any():
+        ends = np.array([min(ends[0], 0.0), max(ends[1], 0.0)])
+    available = playable_actions(available, terminal, names)
+    return Setting(float(discount), as_delta(delta), ends, available, terminal, names)
+
+
+def _column(name: str, values: Any) -> np.ndarray:
+    numeric = isinstance(values, np.ndarray) and values.dtype.kind in "iuf"
+    column = np.atleast_1d(values if numeric else as_floats(name, values))
+    if column.ndim != 1:
+        raise InputError(f"{name} must have one number for each sample, not shape {column.shape}")
+    return column
+
+
+def _unknown(values: np.ndarray, count: int) -> np.ndarray:
+    outside = (values < 0) | (values >= count)
+    return outside | (values != np.floor(values)) if values.dtype.kind == "f" else outside
+
+
+def _refuse(faults: np.ndarray, cause: str, values: np.ndarray) -> None:
+    if faults.any():
+        raise InputError(cause.format(values[faults.argmax()]))
