@@ -2,6 +2,7 @@ from .algorithms.baselines import FixedSampling as FixedSampling
 from .algorithms.baselines import NeverStopping as NeverStopping
 from .algorithms.baselines import OracleSampling as OracleSampling
 from .algorithms.baselines import UniformSampling as UniformSampling
+from .algorithms.bespoke import Bespoke as Bespoke
 from .algorithms.klbts import KLBTS as KLBTS
 from .algorithms.klbts import KLBSampling as KLBSampling
 from .algorithms.klbts import KLBStopping as KLBStopping

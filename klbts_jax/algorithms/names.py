@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..errors import InputError
 from .baselines import OracleSampling, UniformSampling
+from .bespoke import Bespoke
 from .klbts import KLBTS, KLBSampling, KLBStopping
 from .protocol import Algorithm
 from .residual.rules import ResidualSampling, ResidualStopping, ResidualTS
@@ -15,6 +16,7 @@ _WHOLE: dict[str, Callable[[float], Algorithm]] = {
     "residual": ResidualTS,
     "klbts-c": lambda _: KLBTS("C"),
     "klbts-d": lambda _: KLBTS("D"),
+    "bespoke": lambda epsilon: Bespoke(epsilon or None),
 }
 _SAMPLING: dict[str, SamplingRule] = {
     "klbts": KLBSampling(),
