@@ -14,6 +14,7 @@ from .algorithms.residual.rules import ResidualTS as ResidualTS
 from .algorithms.rules import Compose as Compose
 from .algorithms.rules import SamplingRule as SamplingRule
 from .algorithms.rules import StoppingRule as StoppingRule
+from .bounds.allocations import optimize_allocation as optimize_allocation
 from .bounds.characteristic import characteristic_time as characteristic_time
 from .bounds.characteristic import lower_bound as lower_bound
 from .bounds.divergence import is_alternative as is_alternative
@@ -21,7 +22,10 @@ from .bounds.divergence import kl_divergence as kl_divergence
 from .bounds.explicit import hardness as hardness
 from .bounds.explicit import minimax_rate as minimax_rate
 from .bounds.explicit import optimal_allocation as optimal_allocation
+from .bounds.explicit import smooth_upper_bound as smooth_upper_bound
 from .bounds.explicit import upper_bound as upper_bound
+from .bounds.neighbours import easiest_mdp as easiest_mdp
+from .bounds.neighbours import hardest_mdp as hardest_mdp
 from .errors import InputError as InputError
 from .instances import families as families
 from .instances.gym import from_gymnasium as from_gymnasium

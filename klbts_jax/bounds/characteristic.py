@@ -93,11 +93,6 @@ def lower_bound(mdp: MDP, delta: float) -> Any:
     return characteristic_time(mdp).samples(delta)
 
 
-def search_size(laws: Laws) -> int:
-    """The numbers that one start for each suboptimal pair holds. The time grows in step."""
-    return len(laws.rivals) * (laws.layout.states + 1) * laws.probabilities.shape[1]
-
-
 def _bracket(mdp: MDP, allocation: Any, tolerance: float, rounds: int) -> CharacteristicTime:
     single(mdp)
     weights = None if allocation is None else as_allocation(mdp, allocation).ravel()
@@ -155,10 +150,10 @@ def _without_search(laws: Laws) -> tuple[float, float, str] | None:
 def _solve(
     laws: Laws, weights: np.ndarray | None, tolerance: float, rounds: int
 ) -> tuple[Found, float]:
-    if len(laws.rivals) > MAX_RIVALS or search_size(laws) > MAX_SEARCH:
+    if len(laws.rivals) > MAX_RIVALS or laws.search_size > MAX_SEARCH:
         raise InputError(
             f"T* needs a search over {len(laws.rivals):,} suboptimal pairs and "
-            f"{search_size(laws):,} numbers; the limits are {MAX_RIVALS:,} and {MAX_SEARCH:,}"
+            f"{laws.search_size:,} numbers; the limits are {MAX_RIVALS:,} and {MAX_SEARCH:,}"
         )
     if laws.layout.states == 1:
         found = solve_bandit(laws, weights)

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..errors import InputError
+from ..errors import InputError, as_number
 from ..mdp.checks import Names, as_array, is_traced, refuse
 from ..mdp.model import MDP, single
 from ..mdp.solution import Evaluation, optimum
-from ..mdp.tables import Tables, reward_width, span, tables
+from ..mdp.tables import Tables, reward_width, tables
+from .extrema import EXACT, Extrema, power, smooth_extrema
 
 
 class Hardness(NamedTuple):
@@ -37,26 +38,28 @@ class Hardness(NamedTuple):
         """ω̄ [S,A,...]. Where no state has a choice, any allocation is best, and it is uniform."""
         rest, best = self.totals()
         states = jnp.maximum(self.optimal.sum((0, 1)), 1)
-        share = jnp.where(rest > 0, _power(rest, 1 / 2) * _power(best, 1 / 2), 1) / states
+        share = jnp.where(rest > 0, power(rest, 1 / 2) * power(best, 1 / 2), 1) / states
         weights = jnp.where(self.optimal, share[None, None], self.t1 + self.t2)
         total = weights.sum((0, 1), keepdims=True)
         return weights / jnp.where(total > 0, total, 1)
 
-    def bound(self, allocation: Array | None = None) -> Array:
+    def bound(self, allocation: Array | None = None, extrema: Extrema = EXACT) -> Array:
         """U(φ,ω), or U(φ) = (√h + √h*)² without an allocation."""
         if allocation is None:
             rest, best = self.totals()
-            value = (_power(rest, 1 / 2) + _power(best, 1 / 2)) ** 2
+            value = (power(rest, 1 / 2) + power(best, 1 / 2)) ** 2
             return jnp.where(self.tied, jnp.inf, value)
         own = self.t1 + self.t2
         shared = jnp.where(self.optimal, (self.t3 + self.t4)[None, None], 0)
         starved = ((own + shared > 0) & (allocation <= 0)).any((0, 1))
         weights = jnp.where(allocation <= 0, 1, allocation)
-        value = (own / weights).max((0, 1)) + (shared / weights).max((0, 1))
+        value = extrema.largest(own / weights) + extrema.largest(shared / weights)
         return jnp.where(self.tied | starved, jnp.inf, value)
 
 
-def hardness_terms(model: Tables, best: Evaluation, margin: Any = 0.0) -> Hardness:
+def hardness_terms(
+    model: Tables, best: Evaluation, margin: Any = 0.0, extrema: Extrema = EXACT
+) -> Hardness:
     """T1 to T4 of a model whose rewards span at most 1, with each gap cut by `margin` [...]."""
     suboptimal, optimal = best.rivals(model), best.chosen & model.sampled
     choice = suboptimal.any((0, 1))
@@ -65,23 +68,21 @@ def hardness_terms(model: Tables, best: Evaluation, margin: Any = 0.0) -> Hardne
     # The floor keeps the terms finite even where every reward, and so the rounding, is 0.
     floor = jnp.maximum(best.rounding, tied * jnp.finfo(gaps.dtype).eps)
     gaps = jnp.where(suboptimal, jnp.maximum(gaps, floor[None, None]), 1)
-    variance, spread = model.variance(best.relative), span(best.relative)
+    variance, spread = model.variance(best.relative), extrema.span(best.relative)
 
     t1 = 2 / gaps**2
-    t2 = jnp.maximum(16 * variance / gaps**2, 6 * _power(spread[None, None] / gaps, 4 / 3))
+    t2 = extrema.larger(16 * variance / gaps**2, 6 * power(spread[None, None] / gaps, 4 / 3))
 
-    min_gap = jnp.where(suboptimal, gaps, jnp.inf).min((0, 1))
+    min_gap = extrema.least(gaps, suboptimal)
     horizon = model.horizon
     ratio = horizon / jnp.where(choice, min_gap, 1)
-    top_variance, spread_term = (
-        jnp.where(optimal, variance, 0).max((0, 1)),
-        _power(spread * ratio, 4 / 3),
-    )
+    top_variance = extrema.largest(jnp.where(optimal, variance, 0))
+    spread_term = power(spread * ratio, 4 / 3)
     t3 = 2 * ratio**2
-    worst_case = jnp.maximum(27 * horizon * ratio**2, 8 * horizon**1.5 * ratio)
-    t4 = jnp.minimum(
-        jnp.maximum(worst_case, 14 * spread_term),
-        jnp.maximum(16 * top_variance * ratio**2, 6 * spread_term),
+    worst_case = extrema.larger(27 * horizon * ratio**2, 8 * horizon**1.5 * ratio)
+    t4 = extrema.smaller(
+        extrema.larger(worst_case, 14 * spread_term),
+        extrema.larger(16 * top_variance * ratio**2, 6 * spread_term),
     )
     t1, t2 = (jnp.where(suboptimal, term, 0) for term in (t1, t2))
     t3, t4 = (jnp.where(choice, term, 0) for term in (t3, t4))
@@ -90,7 +91,7 @@ def hardness_terms(model: Tables, best: Evaluation, margin: Any = 0.0) -> Hardne
 
 def hardness(mdp: MDP) -> Hardness:
     """T1 to T4 and Δ_min of `mdp`. With tied optimal actions Δ_min is 0 and T3 is infinite."""
-    return _reported(_hardness(single(mdp)))
+    return _reported(floored_hardness(single(mdp)))
 
 
 def upper_bound(mdp: MDP, allocation: Any = None) -> Array:
@@ -105,6 +106,19 @@ def upper_bound(mdp: MDP, allocation: Any = None) -> Array:
     8.0
     """
     return _upper_bound(single(mdp), None if allocation is None else as_allocation(mdp, allocation))
+
+
+def smooth_upper_bound(mdp: MDP, allocation: Any = None, error: Any = 0.1) -> Array:
+    """U with every max and min replaced by a p-norm. It lies between U and (1 + `error`) U.
+
+    >>> bandit = MDP([[[1.0], [1.0]]], [[0.0, 1.0]], discount=0.0)
+    >>> bool(8 <= smooth_upper_bound(bandit, [[1, 1]], error=0.01) * 1.000001 <= 8.08)
+    True
+    """
+    if not is_traced(error) and not 0 < as_number("error", error) < np.inf:
+        raise InputError(f"error must be positive and finite, not {error}")
+    plain, weights = single(mdp), None if allocation is None else as_allocation(mdp, allocation)
+    return _upper_bound(plain, weights, smooth_extrema(mdp.rewards.size, error))
 
 
 def optimal_allocation(mdp: MDP) -> Array:
@@ -135,19 +149,13 @@ def as_weights(allocation: Any, shape: tuple[int, ...], names: Names) -> Any:
     return weights / weights.sum()
 
 
-def _power(base: Array, exponent: float) -> Array:
-    """`base` ** `exponent`, with zero derivatives at 0 in place of NaN."""
-    safe = jnp.where(base == 0, 1, base)
-    power = jnp.sqrt(safe) if exponent == 1 / 2 else jnp.exp(exponent * jnp.log(safe))
-    return jnp.where(base == 0, 0, power)
-
-
 @jax.jit
-def _hardness(mdp: MDP) -> Hardness:
+def floored_hardness(mdp: MDP, extrema: Extrema = EXACT) -> Hardness:
+    """The terms of an MDP without labels, which stay finite at a tie."""
     # Only differences of rewards matter, and shifting them to [0,1] would cost precision.
     model = tables(mdp)
     model = model._replace(rewards=model.rewards / reward_width(mdp.reward_range))
-    return hardness_terms(model, optimum(model))
+    return hardness_terms(model, optimum(model), extrema=extrema)
 
 
 @jax.jit
@@ -163,17 +171,17 @@ def _reported(terms: Hardness) -> Hardness:
 
 
 @jax.jit
-def _upper_bound(mdp: MDP, allocation: Array | None) -> Array:
-    return _hardness(mdp).bound(allocation)
+def _upper_bound(mdp: MDP, allocation: Array | None, extrema: Extrema = EXACT) -> Array:
+    return floored_hardness(mdp, extrema).bound(allocation, extrema)
 
 
 @jax.jit
 def _optimal_allocation(mdp: MDP) -> Array:
-    return _hardness(mdp).allocation()
+    return floored_hardness(mdp).allocation()
 
 
 @jax.jit
 def _minimax_rate(mdp: MDP) -> Array:
-    model, terms = tables(mdp), _hardness(mdp)
+    model, terms = tables(mdp), floored_hardness(mdp)
     rate = model.sampled.sum() * model.horizon * terms.t3 / 2
     return jnp.where(terms.tied, jnp.inf, rate)

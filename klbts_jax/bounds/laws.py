@@ -61,6 +61,11 @@ class Laws(NamedTuple):
         """The size of the rewards in widths of their range, which scales their rounding error."""
         return 1 + abs(self.mdp.reward_range).max() / reward_width(self.mdp.reward_range)
 
+    @property
+    def search_size(self) -> int:
+        """The numbers in one alternative for each rival. The search's time grows in step."""
+        return len(self.rivals) * (self.layout.states + 1) * self.probabilities.shape[1]
+
     def influence(self, rivals: np.ndarray, moves: np.ndarray, inverse: np.ndarray) -> np.ndarray:
         """c = (γ p − 1_s)ᵀ (I − γP)⁻¹ [N,S], each rival's advantage per unit of π*'s rewards.
 

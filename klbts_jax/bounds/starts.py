@@ -12,7 +12,8 @@ from .search import Lanes, descend
 
 # Each exploration tries this many states as the lure and as the trap.
 _TARGETS = 8
-_RANDOM_STARTS = 8
+# Random starts for each rival, from the large MDP's few to the small one's many.
+_RANDOM_STARTS = 8, 48
 
 
 def _lanes(laws: Laws, rivals: np.ndarray, weights: np.ndarray) -> Lanes:
@@ -52,13 +53,15 @@ def _starts(
     """Rows [N,J,M] with mass moved to some atoms, seen or not, at a cost of about `budget` [N].
 
     Kind 0 makes the state `targets` a lure, which stays put and pays well, and sends the rival
-    there. Kind 1 makes it a trap, and sends π* there. Kind 2 moves every row at random.
+    there. Kind 1 makes it a trap, and sends π* there. Kind 2 moves it and others at random.
     """
     layout, pairs = laws.layout, laws.changed(rivals)
     slots, kind, target = np.arange(layout.states + 1), kinds[:, None], targets[:, None]
     entry = np.where(kind == 0, layout.states, rivals[:, None] // laws.mdp.num_actions)
-    moved = (kind == 2) | (slots == target) | (slots == entry)
-    target = np.where(kind == 2, rng.integers(layout.states, size=pairs.shape), target)
+    some = rng.random(pairs.shape) < rng.random(kind.shape)
+    moved = np.where(kind == 2, some, slots == entry) | (slots == target)
+    stray = (kind == 2) & (rng.random(pairs.shape) < 0.5)
+    target = np.where(stray, rng.integers(layout.states, size=pairs.shape), target)
     high = np.where(kind == 2, rng.integers(2, size=pairs.shape), kind == 0)
     atoms = np.arange(laws.payments.shape[1])
     extreme = atoms == (target * layout.payments + high * (layout.payments > 1))[..., None]
@@ -79,8 +82,9 @@ def explore(laws: Laws, weights: np.ndarray, pool: Pool | None, rng: np.random.G
     budgets = np.ones(len(weights))
     np.minimum.at(budgets, known.pairs[:, -1], known.costs(prices))
     count = min(states, _TARGETS)
-    kinds = np.repeat([0, 1, 2], [count, count, _RANDOM_STARTS])
-    block = max(1, 2**21 // (len(kinds) * (states + 1) * laws.payments.shape[1]))
+    random = int(np.clip(2**16 // laws.search_size, *_RANDOM_STARTS))
+    kinds = np.repeat([0, 1, 2], [count, count, random])
+    block = max(1, 2**21 * len(rivals) // (len(kinds) * laws.search_size))
     for some in np.split(rivals, range(block, len(rivals), block)):
         # States whose optimal pair is sampled little are the cheapest to turn into either.
         noise = rng.exponential(size=(len(some), states))
