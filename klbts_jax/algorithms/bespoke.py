@@ -56,7 +56,8 @@ class Bespoke(Algorithm):
         return 0.0 if self.accuracy is None else self.accuracy
 
     def for_instance(self, mdp: MDP) -> Any:
-        return _Exact(_below_least_gap(single(mdp))) if self.accuracy is None else self
+        accuracy = _below_least_gap(single(mdp)) if self.accuracy is None else self.accuracy
+        return _Settled(accuracy, self.tolerance)
 
     def init(self, problem: Problem) -> tuple[Any, Array]:
         if self.accuracy is None:
@@ -97,18 +98,20 @@ class Bespoke(Algorithm):
         )
 
 
-class _Exact(Bespoke):
-    """BESPOKE at an accuracy below the true Δ_min, which is 0 on ties and inf without a choice."""
+class _Settled(Bespoke):
+    """BESPOKE on one instance. The default accuracy is 0 on ties, and inf without a choice."""
+
+    allowed_loss: Any = 0.0
 
     def __post_init__(self) -> None:
         pass
 
     @property
     def tolerance(self) -> Any:
-        return 0.0
+        return self.allowed_loss
 
     def for_instance(self, mdp: MDP) -> Any:
-        return Bespoke().for_instance(mdp)
+        return self
 
 
 @jax.jit
