@@ -9,9 +9,9 @@ from scipy.optimize import linprog
 import klbts_jax as kb
 from klbts_jax.algorithms.bespoke_programme import Programme, plan
 from klbts_jax.algorithms.names import named_algorithm
-from klbts_jax.algorithms.protocol import Problem
 from klbts_jax.mdp.solution import optimum
 from klbts_jax.mdp.tables import unit_tables
+from klbts_jax.simulation.job import prepare
 
 from . import reference
 from .instances import awkward_mdp
@@ -202,8 +202,8 @@ def test_one_action_stops_at_once():
 
 
 def test_the_default_accuracy_needs_a_true_mdp():
-    known = CLOSE.discount, CLOSE.available, CLOSE.terminal, CLOSE.reward_range, np.log(10)
-    problem = Problem(*(jnp.asarray(x)[..., None] for x in known))
+    job = prepare(CLOSE, DELTA, kb.KLBTS(), None, 1)
+    problem = jax.tree.map(lambda x: x[..., None], job.problem)
     with pytest.raises(kb.InputError, match="needs the true MDP"):
         kb.Bespoke().init(problem)
     assert kb.Bespoke(0.1).init(problem)[1].sum() == pytest.approx(first_spread(CLOSE), abs=4)
