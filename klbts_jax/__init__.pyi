@@ -44,3 +44,8 @@ from .simulation.forecast import forecast as forecast
 from .simulation.simulate import simulate as simulate
 from .simulation.summary import summarize as summarize
 from .simulation.trajectory import run as run
+from .sweeps.budget import error_probability as error_probability
+from .sweeps.dataset import open_sweep as open_sweep
+from .sweeps.dataset import sweep_instances as sweep_instances
+from .sweeps.export import export_csv as export_csv
+from .sweeps.sweep import sweep as sweep

@@ -58,7 +58,7 @@ class Batch:
             self._gaps = np.asarray(solve(mdp).gaps)
             self.tolerance = float(self._job.algorithm.tolerance)
         budget = np.asarray(self._job.budget)
-        self._budgets = np.minimum(budgets or [np.inf] * len(deltas), budget).astype(budget.dtype)
+        self._budgets = np.full(len(deltas), budgets or budget, budget.dtype).clip(max=budget)
         self.size = len(deltas) * self.runs
         self._devices = tuple(jax.local_devices())
         # Few widths, so that another number of runs seldom compiles anew.

@@ -1,0 +1,167 @@
+"""`klbts sweep` and `klbts export`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .instance import instance_options
+from .output import json_option, print_json, print_table, show
+from .run import ALGORITHM_HELP, epsilon_option
+from .startup import configure_jax
+
+_MAX_ROWS = 60
+
+
+@click.command()
+@click.argument("instances", nargs=-1, required=True, metavar="INSTANCE...")
+@click.option("--delta", type=float, multiple=True, help="A risk δ. Repeat it for several.")
+@click.option(
+    "--budget",
+    type=float,
+    multiple=True,
+    help="Never stop, and count the wrong policies after this many samples. Repeat it for several.",
+)
+@click.option(
+    "--algorithm", multiple=True, default=["klbts"], help=f"{ALGORITHM_HELP} Repeat it for several."
+)
+@epsilon_option
+@click.option("--runs", type=int, default=1000)
+@click.option("--seed", type=int, default=0)
+@click.option("--max-samples", type=float, help="A cap on each run, such as 1e9.")
+@click.option(
+    "--lower-bound/--no-lower-bound",
+    default=None,
+    help="Compute T*. By default, for up to four small instances.",
+)
+@click.option("--out", required=True, metavar="FILE.nc", help="The same command resumes it.")
+@click.option("--csv", metavar="FILE.csv", help="Also write a row for each run.")
+@click.option("--threads", type=int, help="Chunks of runs in flight. By default, one a core.")
+@click.option("--distributed", is_flag=True, help="Join the other tasks of Slurm or a TPU pod.")
+@click.option(
+    "--cluster",
+    type=(str, click.IntRange(1), click.IntRange(0)),
+    metavar="HOST:PORT COUNT ID",
+    help="Be process ID of COUNT, where HOST runs process 0.",
+)
+@instance_options
+@json_option
+def sweep(
+    instances: tuple[str, ...],
+    budget: tuple[float, ...],
+    algorithm: tuple[str, ...],
+    csv: str | None,
+    distributed: bool,
+    cluster: tuple[str, int, int] | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Simulate each algorithm on each INSTANCE at each δ, and save the runs as netCDF.
+
+    INSTANCE is as for `klbts run`. A range such as random:seed=0..99 stands for 100 instances.
+    """
+    import jax
+
+    from ..instances.atomic import check_writable, output_path
+    from ..sweeps.export import export_csv
+    from ..sweeps.hosts import together
+    from ..sweeps.labels import labelled_instances
+    from ..sweeps.sweep import sweep
+
+    configure_jax()
+    if not options["delta"] and not budget:
+        raise click.UsageError("give at least one --delta, or --budget for a fixed-budget sweep")
+    if cluster:
+        _join(*cluster)
+    elif distributed:
+        try:
+            jax.distributed.initialize()
+        except ValueError as error:
+            raise click.UsageError(f"found no cluster ({error}): use --cluster") from None
+    first = jax.process_index() == 0
+    reading = {
+        key: options.pop(key) for key in ("discount", "reward_range", "reward_model", "layout")
+    }
+    with together():
+        if csv is not None and first:
+            check_writable(target := output_path(csv, ".csv"))
+            if target in (Path(name).expanduser().resolve() for name in instances):
+                raise click.UsageError(f"--csv would overwrite the instance {csv}")
+        mdps = labelled_instances(instances, **reading)
+    options["progress"] = None if first else False
+    results = sweep(mdps, algorithms=algorithm, budgets=budget or None, **options)
+    if first:
+        if csv is not None:
+            export_csv(results, csv)
+        _report(results, options["out"], as_json)
+
+
+@click.command()
+@click.argument("file", metavar="FILE.nc")
+@click.option("--out", required=True, metavar="FILE.csv")
+@click.option("--summary", is_flag=True, help="A row for each cell, in place of each run.")
+def export(file: str, out: str, summary: bool) -> None:
+    """Write a sweep's file as CSV."""
+    from ..sweeps.dataset import open_sweep
+    from ..sweeps.export import export_csv
+
+    export_csv(open_sweep(file), out, summary)
+    click.echo(f"Wrote {show(out)}")
+
+
+def _join(address: str, count: int, index: int) -> None:
+    import jax
+
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16 and index < count):
+        raise click.UsageError("--cluster takes HOST:PORT, a count, and an ID below the count")
+    jax.distributed.initialize(
+        address,
+        count,
+        index,
+        cluster_detection_method="deactivate",
+        # JAX would listen on every interface.
+        coordinator_bind_address=address if host in ("localhost", "127.0.0.1", "[::1]") else None,
+    )
+
+
+def _report(results: Any, out: str, as_json: bool) -> None:
+    from ..algorithms.progress import Status
+    from ..sweeps.export import summary_rows
+
+    fixed = "budget" in results.dims
+    expected = (Status.STOPPED, Status.BUDGET) if fixed else (Status.STOPPED,)
+    counts = {s: int((results.status == s).sum()) for s in Status if s not in expected}
+    endings = [
+        {"status": status.name.lower(), "runs": count, "reason": status.reason}
+        for status, count in counts.items()
+        if count
+    ]
+    if as_json:
+        cells = summary_rows(results).to_dict("records")
+        key = "unfinished" if fixed else "not_stopped"
+        return print_json({"out": out, "runs": results.samples.size, key: endings, "cells": cells})
+
+    rows = summary_rows(results.isel(instance=slice(_MAX_ROWS))).head(_MAX_ROWS)
+    if fixed:
+        columns = {"budget": "budget", "errors": "errors", "error rate": "error_rate"}
+        ends = zip(rows.error_low, rows.error_high, strict=True)
+    else:
+        columns = {"δ": "delta", "stopped": "stopped", "errors": "errors", "mean τ": "mean_samples"}
+        ends = zip(rows.mean_low, rows.mean_high, strict=True)
+    table = rows[["instance", "algorithm", *columns.values()]].assign(
+        interval=["" if math.isnan(low) else f"{show(low)} to {show(high)}" for low, high in ends]
+    )
+    title = f"{results.sizes['run']:,} runs a row"
+    print_table(
+        title + (", with means over those that stopped" if endings and not fixed else ""),
+        table.astype(object).fillna("").values.tolist(),
+        ("instance", "algorithm", *columns, "95% interval"),
+    )
+    if more := results.samples[..., 0].size - len(rows):
+        click.echo(f"{more:,} more rows: see --json, or klbts export --summary")
+    for ending in endings:
+        verb = "finish" if fixed else "stop"
+        click.echo(f"{ending['runs']:,} runs did not {verb}: {ending['reason']}")
+    click.echo(f"{results.samples.size:,} runs are in {show(out)}")

@@ -1,0 +1,93 @@
+"""A sweep's results as flat tables, and as CSV."""
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..algorithms.progress import Status
+from ..errors import InputError
+from ..instances.atomic import output_path, replacing
+from ..instances.cells import escape
+from ..simulation.simulate import VARIABLES
+from ..simulation.summary import summarize
+from .budget import error_probability
+
+CSV_VERSION = 1
+_GRID = "instance", "algorithm", "delta", "budget"
+_BLOCK = 2**17
+
+
+def export_csv(results: xr.Dataset, path: str | os.PathLike[str], summary: bool = False) -> None:
+    """Write the results of `sweep` or `simulate` with a row for each run, or for each cell.
+
+    An existing file is replaced only once the new one is complete.
+    """
+    target, results = output_path(path, ".csv"), on_grid(results)
+    labels = {name: results[name].values.tolist() for name in _GRID[:2]}
+    results = results.assign_coords({name: escape(each) for name, each in labels.items()})
+    # Excel needs the byte-order mark to show accented labels.
+    encoding = "utf-8" if str(labels).isascii() else "utf-8-sig"
+    with replacing(target) as draft, draft.open("w", encoding=encoding, newline="") as file:
+        for place, rows in enumerate([summary_rows(results)] if summary else _run_rows(results)):
+            rows.assign(format_version=CSV_VERSION).to_csv(file, header=not place, index=False)
+
+
+def on_grid(results: xr.Dataset) -> xr.Dataset:
+    """Results as [instance, algorithm, δ or budget, run], whatever was selected from them."""
+    if not isinstance(results, xr.Dataset) or not all(
+        name in results and "run" in results[name].dims for name in VARIABLES
+    ):
+        raise InputError("expected the results of sweep or simulate, with their runs")
+    # `simulate` gives no labels.
+    defaults = {"instance": "mdp", "algorithm": results.attrs.get("algorithm", "algorithm")}
+    results = results.assign_coords({k: v for k, v in defaults.items() if k not in results.coords})
+    grid = *_GRID[:2], "budget" if "budget" in results.coords else "delta"
+    for name in grid:
+        if name not in results.dims:
+            runs = results[list(VARIABLES)].expand_dims(name)
+            results = results.drop_vars([name, *VARIABLES]).assign(runs.data_vars)
+    if not results.samples.size:
+        raise InputError("these results hold no runs")
+    return results.transpose(*grid, "run", ...)
+
+
+def summary_rows(results: xr.Dataset) -> pd.DataFrame:
+    """`summarize`, or `error_probability` for fixed budgets, with a row for each cell."""
+    results, blocks = on_grid(results), []
+    step = max(8 * _BLOCK // results.samples[0].size, 1)
+    for start in range(0, results.sizes["instance"], step):
+        block = results.isel(instance=slice(start, start + step))
+        if "budget" in block.dims:
+            summary = error_probability(block)
+        else:
+            summary = summarize(block)
+            columns = {f"quantile_{100 * q:02.0f}": x for q, x in _along(summary.quantiles)}
+            columns |= {f"ended_{s}": x for s, x in _along(summary.ended) if s != "stopped"}
+            summary = summary.drop_dims(["quantile", "status_name"]).assign(columns)
+        facts = {name: block[name] for name in block if not set(block[name].dims) - set(_GRID)}
+        blocks.append(summary.assign(facts).to_dataframe(block.samples.dims[:3]).reset_index())
+    return pd.concat(blocks, ignore_index=True)
+
+
+def _along(values: xr.DataArray) -> Iterator[tuple[float, xr.DataArray]]:
+    """The labels and slices of the one dimension that is not the grid's."""
+    (name,) = set(values.dims) - set(_GRID)
+    return ((label, values.sel({name: label}, drop=True)) for label in values[name].values)
+
+
+def _run_rows(results: xr.Dataset) -> Iterator[pd.DataFrame]:
+    dims, size = results.samples.dims, results.samples.size
+    statuses = np.array([status.name.lower() for status in Status])
+    step = max(_BLOCK // results.sizes["state"], 1)
+    for start in range(0, size, step):
+        index = np.unravel_index(np.arange(start, min(start + step, size)), results.samples.shape)
+        rows = {name: results[name].values[i] for name, i in zip(dims, index, strict=True)}
+        rows |= {name: results[name].values[index] for name in VARIABLES}
+        rows["status"] = statuses[rows["status"]]
+        rows["policy"] = [
+            " ".join(str(a) for a in row if a >= 0) for row in rows["policy"].tolist()
+        ]
+        yield pd.DataFrame(rows)

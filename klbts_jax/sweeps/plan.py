@@ -1,0 +1,123 @@
+"""A sweep's checked settings."""
+
+import functools
+import json
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..algorithms.protocol import Algorithm
+from ..errors import InputError, as_count, as_delta
+from ..mdp.model import MDP
+from ..simulation.batch import MAX_RUNS, Batch
+from .identity import algorithm_settings, digest, instance_digest
+from .labels import labelled_algorithms, labelled_instances, listed
+
+MAX_BYTES = 2**34
+MAX_BUDGET = 2**53 - 2
+# With a fixed budget nothing is certified, but a sampling rule may still read δ.
+_BUDGET_DELTA = 0.1
+
+
+class Plan:
+    """Runs on the grid [instance, algorithm, δ or budget, run], in that order."""
+
+    def __init__(
+        self,
+        instances: Any,
+        delta: Any,
+        runs: Any,
+        seed: Any,
+        algorithms: Any,
+        epsilon: Any,
+        budgets: Any,
+        max_samples: Any,
+        max_rounds: Any,
+    ) -> None:
+        self.runs, self.seed = as_count("runs", runs), as_count("seed", seed, 0)
+        if self.runs > MAX_RUNS or self.seed >= 2**63:
+            raise InputError("runs must be at most 2^32, and the seed below 2^63")
+        self.max_rounds = as_count("max_rounds", max_rounds)
+        self.max_samples = None if max_samples is None else as_count("max_samples", max_samples, 0)
+        self.deltas = [] if delta is None else list(dict.fromkeys(map(as_delta, listed(delta))))
+        self.budgets = None
+        if budgets is not None:
+            self.budgets = list(dict.fromkeys(as_count("a budget", b) for b in listed(budgets)))
+            if not self.budgets or max(self.budgets) > MAX_BUDGET:
+                raise InputError("give at least one budget, and none of 2^53 samples or more")
+            if len(self.deltas) > 1 or max_samples is not None:
+                raise InputError("fixed budgets go with at most one delta, and no max_samples")
+            self.deltas = self.deltas or [_BUDGET_DELTA]
+        if not self.deltas:
+            raise InputError("give at least one delta, or budgets for a fixed-budget sweep")
+        self.axis = "budget" if self.budgets else "delta"
+        self.points: list[Any] = [*(self.budgets or self.deltas)]
+
+        self.algorithms = labelled_algorithms(algorithms, epsilon, fixed_budget=budgets is not None)
+        self.instances = labelled_instances(instances)
+        self.mdps = list(self.instances.values())
+        self.shape = len(self.mdps), len(self.algorithms), len(self.points), self.runs
+        self.record = _record(self.mdps)
+        if (size := math.prod(self.shape) * self.record.itemsize) > MAX_BYTES:
+            raise InputError(
+                f"the results would take {size / 2**30:,.0f} GiB, and the limit is "
+                f"{MAX_BYTES // 2**30}: use fewer runs, or several sweeps"
+            )
+        settings = {
+            "algorithms": [algorithm_settings(a, self.mdps[0]) for a in self.algorithms.values()],
+            "deltas": self.deltas,
+            "budgets": self.budgets,
+            "runs": self.runs,
+            "seed": self.seed,
+            "max_samples": self.max_samples,
+            "max_rounds": self.max_rounds,
+        }
+        self.settings = json.dumps(settings)
+        self.identity = digest(" ".join([self.settings, *map(instance_digest, self.mdps)]))
+
+    @functools.cached_property
+    def fitted(self) -> list[list[Algorithm]]:
+        """Each algorithm, checked against each instance. An oracle may take long over this."""
+        return [[self._fit(a, label) for a in self.algorithms] for label in self.instances]
+
+    def batch(self, instance: int, algorithm: int) -> Batch:
+        """The runs of one algorithm on one instance. It holds tables as large as the instance's."""
+        return Batch(
+            self.mdps[instance],
+            self.deltas * len(self.budgets or [None]),
+            self.runs,
+            self.seed,
+            _Fitted(self.fitted[instance][algorithm]),
+            max_samples=max(self.budgets) if self.budgets else self.max_samples,
+            budgets=self.budgets,
+            max_rounds=self.max_rounds,
+        )
+
+    def _fit(self, algorithm: str, instance: str) -> Algorithm:
+        try:
+            with jax.enable_x64():
+                return self.algorithms[algorithm].for_instance(self.instances[instance])
+        except InputError as error:
+            raise InputError(f"{algorithm} on {instance}: {error}") from None
+
+
+class _Fitted(Algorithm):
+    """Hands over an algorithm as it is. Fitting it again could move its weights by a rounding."""
+
+    algorithm: Algorithm
+
+    def for_instance(self, mdp: MDP) -> Any:
+        return self.algorithm
+
+    init = step = None  # type: ignore[assignment]
+
+
+def _record(mdps: list[MDP]) -> np.dtype:
+    """What is kept of a run. Policies are padded with −1 to the largest number of states."""
+    states, actions = np.max([mdp.rewards.shape for mdp in mdps], 0)
+    numbers = {"samples": "<i8", "stopped": "?", "status": "i1", "correct": "?"}
+    numbers |= {"loss": "<f8", "loss_bound": "<f8", "rounds": "<i4"}
+    action = np.min_scalar_type(-actions).newbyteorder("<")
+    return np.dtype([*numbers.items(), ("policy", action, (states,))])

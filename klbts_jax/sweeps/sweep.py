@@ -1,0 +1,152 @@
+"""`sweep`: instances × algorithms × δ × runs."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from ..bounds.characteristic import characteristic_time
+from ..bounds.explicit import minimax_rate, upper_bound
+from ..errors import InputError, as_count
+from ..instances.atomic import output_path
+from ..simulation.batch import Batch, in_parallel
+from ..simulation.job import MAX_ROUNDS
+from ..simulation.simulate import progress_bar
+from .dataset import release
+from .hosts import exchange, gathered, together
+from .plan import Plan
+from .store import Store
+from .table import Table
+
+# Unless it is asked for, T* is computed only where that takes a few seconds in all.
+_CHEAP_INSTANCES, _CHEAP_ENTRIES = 4, 250
+
+
+def sweep(
+    instances: Any,
+    delta: Any = None,
+    runs: int = 1000,
+    seed: int = 0,
+    algorithms: Any = "klbts",
+    *,
+    out: str | os.PathLike[str] | None = None,
+    epsilon: float = 0.0,
+    budgets: Any = None,
+    max_samples: int | None = None,
+    max_rounds: int = MAX_ROUNDS,
+    lower_bound: bool | None = None,
+    progress: bool | None = None,
+    threads: int | None = None,
+) -> xr.Dataset:
+    """Run every algorithm on every instance at every δ, on all cores, devices and hosts.
+
+    Each cell equals `simulate` with the same seed. Under `jax.distributed` every process makes
+    the same call and gets all the results, and process 0 alone uses `out`.
+
+    Args:
+        instances: MDPs, paths or names like `random:seed=0..99`; one, a list, or a dict by label.
+        delta: one δ or several.
+        algorithms: algorithms or their names on the command line; one, a list, or a dict by label.
+        out: a `.nc` file. Work is saved as it finishes, and the same call resumes it, or reads
+            the finished file. A different sweep's file is never overwritten.
+        epsilon: the ε of the algorithms that are given by name and take one.
+        budgets: numbers of samples. Each algorithm's sampling rule then runs without stopping, and
+            a `budget` dimension takes the place of `delta`. See `error_probability`.
+        lower_bound: whether to compute T*. By default, for up to four small instances.
+        max_samples, max_rounds, progress, threads: as in `simulate`.
+
+    Returns:
+        The variables of `simulate` by instance, algorithm, δ and run, and by instance
+        `upper_bound`, `characteristic_time` (NaN if not computed) and `minimax_rate`.
+
+    >>> results = sweep("bandit:means=0.2/0.8", [0.1, 0.01], runs=8, algorithms=["klbts"])
+    >>> dict(results.samples.sizes), bool(results.stopped.all())
+    ({'instance': 1, 'algorithm': 1, 'delta': 2, 'run': 8}, True)
+    """
+    with together():
+        first = jax.process_index() == 0
+        target = output_path(out, ".nc") if first and out is not None else None
+        threads = None if threads is None else as_count("threads", threads)
+        plan = Plan(
+            instances, delta, runs, seed, algorithms, epsilon, budgets, max_samples, max_rounds
+        )
+        if len(set(exchange(f"{plan.identity} {lower_bound} {release()}".encode()))) > 1:
+            raise InputError("the processes differ in their instances, settings or releases")
+        with contextlib.closing(Store(plan, target)) as store:
+            complete = store.runs.filled.all() and not _unknown(store.facts, lower_bound).any()
+            if first and not complete:
+                _ = plan.fitted
+            store.resume(bool(complete))
+            for table in store.tables.values() if jax.process_count() > 1 else ():
+                for piece in gathered(table.pieces() if first else ()):
+                    table.store(piece)
+            if lower_bound is None and not store.runs.filled.all():
+                lower_bound = _is_cheap(plan)
+
+            unknown = np.flatnonzero(_unknown(store.facts, lower_bound))
+            with progress_bar(len(unknown), "bounds", progress) as bar:
+                mine = unknown[jax.process_index() :: jax.process_count()]
+                for piece in gathered(_facts(plan, store.facts, i, lower_bound) for i in mine):
+                    bar.update(store.add("facts", piece))
+            work = in_parallel(lambda t: _runs(store.runs, *t), _tasks(plan, store.runs), threads)
+            left = len(store.runs.filled) - int(store.runs.filled.sum())
+            with contextlib.closing(work), progress_bar(left, "runs", progress) as bar:  # type: ignore[type-var]
+                for piece in gathered(work):
+                    bar.update(store.add("runs", piece))
+            return store.finish()
+
+
+def _is_cheap(plan: Plan) -> bool:
+    small = all(mdp.transitions.size <= _CHEAP_ENTRIES for mdp in plan.mdps)
+    return small and len(plan.mdps) <= _CHEAP_INSTANCES and not plan.budgets
+
+
+def _unknown(facts: Table, lower_bound: bool | None) -> np.ndarray:
+    """[instance] mask of those whose bounds are still to be computed."""
+    return ~facts.filled | (np.isnan(facts.columns["characteristic_time"]) & bool(lower_bound))
+
+
+def _facts(plan: Plan, facts: Table, instance: int, lower_bound: bool | None) -> bytes:
+    mdp, time = plan.mdps[instance], np.nan
+    if lower_bound:
+        try:
+            time = characteristic_time(mdp).lower
+        except InputError as error:
+            raise InputError(f"{list(plan.instances)[instance]}: {error}") from None
+    with jax.enable_x64():
+        values = {
+            "upper_bound": upper_bound(mdp),
+            "characteristic_time": time,
+            "minimax_rate": minimax_rate(mdp),
+            "epsilon": [float(algorithm.tolerance) for algorithm in plan.fitted[instance]],
+        }
+        return facts.pack([instance], values)
+
+
+def _tasks(plan: Plan, runs: Table) -> Iterator[tuple[Batch, int, np.ndarray]]:
+    """This process's chunks of the missing runs: a batch, its first row, and entries in it.
+
+    A chunk never mixes instances or algorithms, so short runs do not wait in lockstep for long.
+    """
+    filled = runs.filled.reshape(*plan.shape[:2], -1)
+    for instance, algorithm in np.argwhere(~filled.all(-1)).tolist():
+        batch = plan.batch(instance, algorithm)
+        offset = (instance * plan.shape[1] + algorithm) * batch.size
+        # Blocks go to the processes in turn, and each cell starts one process further on.
+        turn = (jax.process_index() - instance - algorithm) % jax.process_count()
+        for start in range(0, batch.size, batch.widest)[turn :: jax.process_count()]:
+            block = filled[instance, algorithm, start : start + batch.widest]
+            missing = start + np.flatnonzero(~block)
+            for i in range(0, len(missing), batch.chunk_size):
+                yield batch, offset, missing[i : i + batch.chunk_size]
+
+
+def _runs(runs: Table, batch: Batch, offset: int, entries: Any) -> bytes:
+    result = batch.compute(entries)
+    padding = runs.columns["policy"].shape[1] - result["policy"].shape[1]
+    result["policy"] = np.pad(result["policy"], [(0, 0), (0, padding)], constant_values=-1)
+    return runs.pack(offset + entries, result)
