@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..mdp.linear import _solve
+from ..mdp.linear import solve_system
 from ..mdp.solution import Evaluation, policy_iteration
 from ..mdp.statistics import count_limit
 from ..mdp.tables import Tables, indices
@@ -176,7 +176,7 @@ class _Search:
         descent = jnp.where(self.free, (effects * pull[:, :, None]).sum((0, 1)) + barrier, 0)
         # Positive definite, so it needs no pivoting.
         system = hessian + jnp.eye(size)[..., None] * point.duality[None]
-        change = _solve(system, descent[:, None])[:, 0]
+        change = solve_system(system, descent[:, None])[:, 0]
 
         # No position falls by over 95% in a step, and no y by over 40%.
         narrowing = -(effects * change[None, None]).sum(2).min((0, 1))

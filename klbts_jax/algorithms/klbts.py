@@ -22,8 +22,8 @@ def threshold(log_confidence: Array, visits: Array, outcomes: Any) -> Array:
 
 
 def _terms(estimate: Estimate) -> Hardness:
-    # An error of `rounding` in each Bellman equation moves a gap by at most H times as much.
-    margin = estimate.best.rounding * estimate.model.horizon
+    # An error of `rounding` in each Bellman equation moves a gap by at most 2H times as much.
+    margin = 2 * estimate.best.rounding * estimate.model.horizon
     return hardness_terms(estimate.model, estimate.best, margin)
 
 

@@ -60,7 +60,7 @@ class StoppingRule(Component, abc.ABC):
         return 0.0
 
     def first_visits(self, problem: Problem) -> Array:
-        """[R] samples of every pair that the rule cannot stop without."""
+        """[R] samples of every pair to start with: about the fewest that the rule can stop on."""
         return jnp.ones_like(problem.discount)
 
     def pace(self, problem: Problem) -> tracking.Pace:

@@ -37,8 +37,7 @@ def one_by_one(simulator: Callable[..., Any], max_batch: int, seed: int) -> Driv
         start, outcomes = time.monotonic(), []
         try:
             for state, action in zip(states.tolist(), actions.tolist(), strict=True):
-                reward, next_state = _outcome(simulator(state, action))
-                outcomes.append((float(reward), float(next_state)))
+                outcomes.append(_numbers(_outcome(simulator(state, action))))
         finally:
             columns = (
                 states[: len(outcomes)],
@@ -86,3 +85,12 @@ def _outcome(returned: Any) -> tuple[Any, Any]:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise InputError("it must return a pair: the reward, and then the next state")
     return returned[0], returned[1]
+
+
+def _numbers(outcome: tuple[Any, Any]) -> tuple[float, float]:
+    try:
+        return float(outcome[0]), float(outcome[1])
+    except (TypeError, ValueError):
+        raise InputError(
+            f"the reward and the next state must be one number each: {outcome!r:.80}"
+        ) from None

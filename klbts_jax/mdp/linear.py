@@ -27,11 +27,13 @@ def evaluate(transitions: Array, discount: Array, rewards: Array) -> tuple[Array
     index = indices(states, discount.ndim)
     system = (index[:, None] == index[None]) - discount[None, None] * transitions
     last = index == states - 1
-    solution = _solve(jnp.where(last[None], 1, system), rewards)
+    # I − γP is diagonally dominant and the column of ones comes last, so no pivoting is needed.
+    solution = solve_system(jnp.where(last[None], 1, system), rewards)
     return jnp.where(last[:, None], 0, solution), solution[-1]
 
 
-def _solve(system: Array, right: Array) -> Array:
+def solve_system(system: Array, right: Array) -> Array:
+    """Solve `system` [N,N,...] for `right` [N,M,...]. The system must need no pivoting."""
     states = len(system)
     runs = jnp.broadcast_shapes(system.shape[2:], right.shape[2:])
     system, right = (jnp.broadcast_to(x, x.shape[:2] + runs) for x in (system, right))
@@ -39,7 +41,6 @@ def _solve(system: Array, right: Array) -> Array:
         pair = [jnp.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0) for x in (system, right)]
         solution = lax.platform_dependent(*pair, cpu=_one_by_one, default=jnp.linalg.solve)
         return jnp.moveaxis(solution, 0, -1).reshape(right.shape)
-    # I − γP is diagonally dominant and the column of ones comes last, so no pivoting is needed.
     rest = jnp.concatenate([system, right], axis=1)
     for k in range(states):
         column, row = rest[:, :1], rest[k : k + 1, 1:] / rest[k : k + 1, :1]

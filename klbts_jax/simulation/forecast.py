@@ -21,7 +21,7 @@ def forecast(mdp: MDP, delta: float, algorithm: Algorithm = DEFAULT_ALGORITHM) -
     run would not stop: on ties, or past 2^53 samples.
 
     >>> round(forecast(MDP([[[1.0], [1.0]]], [[0.2, 0.8]], 0.5), delta=0.1), -2)
-    700.0
+    1100.0
     """
     with jax.enable_x64():
         job = prepare(mdp, delta, algorithm, None, MAX_ROUNDS)
