@@ -1,3 +1,4 @@
+from . import plots as plots
 from .algorithms.baselines import FixedSampling as FixedSampling
 from .algorithms.baselines import NeverStopping as NeverStopping
 from .algorithms.baselines import OracleSampling as OracleSampling

@@ -12,7 +12,7 @@ from ..mdp.model import MDP, single
 from .alternatives import Alternatives, Found, Gradient, pool_of
 from .bandit import solve_bandit
 from .concentration import proved_best_time, proved_time
-from .exchange import best_allocation, fixed_allocation
+from .exchange import best_allocation, counted, fixed_allocation
 from .explicit import as_allocation, upper_bound
 from .laws import Laws, laws_of
 
@@ -76,8 +76,8 @@ def characteristic_time(
     if allocation is not None and as_floats("allocation", allocation).shape == batch.rewards.shape:
         allocations = allocation
     results = [
-        _bracket(jax.tree.map(itemgetter(i), batch), weights, *limits)
-        for i, weights in enumerate(allocations)
+        _bracket(jax.tree.map(itemgetter(i), batch), allocations[i], *limits)
+        for i in counted(len(allocations), "MDPs")
     ]
     *numbers, alternatives, reasons = zip(*results, strict=True)
     return CharacteristicTime._make([*map(np.array, numbers), alternatives, reasons])

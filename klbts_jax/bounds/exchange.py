@@ -1,7 +1,10 @@
 """Alternate the search for close alternatives with the linear programme that they define."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import optimize
+from tqdm.auto import tqdm
 
 from .alternatives import Found, Pool
 from .laws import Laws
@@ -9,6 +12,11 @@ from .starts import explore, refine
 
 # An alternative is dropped after this many rounds without use.
 _PATIENCE = 6
+
+
+def counted(count: int, unit: str) -> Iterable[int]:
+    """`range(count)`, with a progress bar on long work in a terminal or a notebook."""
+    return tqdm(range(count), desc="T*", unit=f" {unit}", disable=None, delay=5, leave=False)
 
 
 def fixed_allocation(laws: Laws, weights: np.ndarray, tolerance: float, rounds: int) -> Found:
@@ -20,7 +28,7 @@ def fixed_allocation(laws: Laws, weights: np.ndarray, tolerance: float, rounds: 
         if len(free.rows):
             return Found(np.inf, np.inf, True, weights, free, np.eye(1, len(free.rows))[0])
     pool, converged = explore(laws, weights, None, rng), False
-    for _ in range(rounds):
+    for _ in counted(rounds, "rounds"):
         least = pool.costs(weights).min(initial=np.inf)
         pool = pool.join(explore(laws, weights, pool, rng))
         pool = refine(laws, weights, pool.take(pool.closest(weights)))
@@ -45,7 +53,7 @@ def best_allocation(laws: Laws, tolerance: float, rounds: int) -> Found:
         return Found(0.0, 0.0, True, smooth, pool, np.zeros(0))
     tried, least = [smooth], np.array([pool.costs(smooth).min()])
     idle, explored, checkpoint = np.zeros(len(pool.rows)), False, 0.1
-    for done in range(rounds + 1):
+    for done in counted(rounds + 1, "rounds"):
         centre, estimate = tried[least.argmax()], 1 / least.max()
         lower, vertex, mixture = _programme(pool, centre)
         gap = estimate / lower - 1

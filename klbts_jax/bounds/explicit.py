@@ -91,7 +91,7 @@ def hardness_terms(
 
 def hardness(mdp: MDP) -> Hardness:
     """T1 to T4 and Δ_min of `mdp`. With tied optimal actions Δ_min is 0 and T3 is infinite."""
-    return _reported(floored_hardness(single(mdp)))
+    return unfloored(floored_hardness(single(mdp)))
 
 
 def upper_bound(mdp: MDP, allocation: Any = None) -> Array:
@@ -128,7 +128,7 @@ def optimal_allocation(mdp: MDP) -> Array:
 
 def minimax_rate(mdp: MDP) -> Array:
     """SA / (Δ_min² (1−γ)³), with SA the number of pairs that must be learnt."""
-    return _minimax_rate(single(mdp))
+    return minimax_rate_of(single(mdp), floored_hardness(single(mdp)))
 
 
 def as_allocation(mdp: MDP, allocation: Any) -> Any:
@@ -159,7 +159,8 @@ def floored_hardness(mdp: MDP, extrema: Extrema = EXACT) -> Hardness:
 
 
 @jax.jit
-def _reported(terms: Hardness) -> Hardness:
+def unfloored(terms: Hardness) -> Hardness:
+    """The terms with their true values at a tie."""
     floored = terms.tied & (terms.t1 >= 1 / terms.min_gap**2)
     return terms._replace(
         t1=jnp.where(floored, jnp.inf, terms.t1),
@@ -181,7 +182,8 @@ def _optimal_allocation(mdp: MDP) -> Array:
 
 
 @jax.jit
-def _minimax_rate(mdp: MDP) -> Array:
-    model, terms = tables(mdp), floored_hardness(mdp)
+def minimax_rate_of(mdp: MDP, terms: Hardness) -> Array:
+    """The minimax rate of an MDP without labels, from its terms."""
+    model = tables(mdp)
     rate = model.sampled.sum() * model.horizon * terms.t3 / 2
     return jnp.where(terms.tied, jnp.inf, rate)
