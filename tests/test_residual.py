@@ -20,7 +20,7 @@ def trap(safe, risky, discount):
 
 # In each, the risky action is the better one, and most often looks the worse.
 TRAPS = {
-    "rare transition": trap([(1, 0, 0.3)], [(0.99, 0, 0.25), (0.01, 1, 0.25)], 0.9),
+    "rare transition": trap([(1, 0, 0.3)], [(0.998, 0, 0.29), (0.002, 1, 0.29)], 0.9),
     "rare reward": trap([(1, 0, 0.01)], [(0.989, 0, 0.0), (0.011, 0, 1.0)], 0.5),
     "correlated": trap([(1, 2, 0.039)], [(0.98, 2, 0.0), (0.02, 1, 1.0)], 0.5),
     "near tie": trap([(0.5, 0, 0), (0.5, 0, 1)], [(0.498, 0, 0), (0.502, 0, 1)], 0.5),
