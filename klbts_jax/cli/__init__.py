@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from . import analyze, convert, families, run, sweep
+from . import analyze, convert, families, plot, run, sweep
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -17,6 +17,7 @@ def klbts() -> None:
 klbts.add_command(run.run)
 klbts.add_command(sweep.sweep)
 klbts.add_command(sweep.export)
+klbts.add_command(plot.plot)
 klbts.add_command(analyze.analyze)
 klbts.add_command(convert.convert)
 klbts.add_command(families.families)
