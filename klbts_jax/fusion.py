@@ -1,9 +1,13 @@
 """Control over what XLA fuses."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 SHORT_AXIS = 8
 
@@ -17,15 +21,32 @@ def once(value: Array) -> Array:
     return value / jnp.where(jnp.isnan(value), value, 1)
 
 
-def sum_over(array: Array, axis: int) -> Array:
-    """`array.sum(axis)`. A short axis is written out, which fuses where a reduction would not."""
-    if array.shape[axis] > SHORT_AXIS:
-        return array.sum(axis)
-    return functools.reduce(jnp.add, jnp.unstack(array, axis=axis))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def sum_over(array: Array, axes: int | tuple[int, ...]) -> Array:
+    """`array.sum(axes)` of floats, fused with the arithmetic before it."""
+    return _reduce(array, axes, 0, lambda a, b: a - (-b))
 
 
-def max_over(array: Array, axis: int) -> Array:
-    """`array.max(axis)`, likewise."""
-    if array.shape[axis] > SHORT_AXIS:
-        return array.max(axis)
-    return functools.reduce(jnp.maximum, jnp.unstack(array, axis=axis))
+@sum_over.defjvp
+def _sum_over_jvp(axes: Any, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return sum_over(primals[0], axes), tangents[0].sum(axes)
+
+
+def max_over(array: Array, axes: int | tuple[int, ...]) -> Array:
+    """`array.max(axes)` likewise, for use outside derivatives."""
+    return _reduce(array, axes, -jnp.inf, lambda a, b: lax.select((a > b) | (a != a), a, b))
+
+
+def _reduce(
+    array: Array, axes: int | tuple[int, ...], start: float, join: Callable[..., Array]
+) -> Array:
+    # XLA's CPU compiler hands plain sums and maxima to a library, which with runs on the last
+    # axis can be twenty times slower than its own loops. It does not recognise these spellings.
+    if isinstance(axes, int) and array.shape[axes] <= SHORT_AXIS:
+        return functools.reduce(join, jnp.unstack(array, axis=axes))
+    if axes == 0 and array[0].size >= 256 and jax.default_backend() == "cpu":
+        # Its own loops put the reduced axis innermost, where this one keeps the runs there.
+        return lax.fori_loop(1, len(array), lambda i, total: join(total, array[i]), array[0])
+    return lax.reduce(
+        array, np.array(start, array.dtype), join, (axes,) if isinstance(axes, int) else axes
+    )

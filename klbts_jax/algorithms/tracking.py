@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..fusion import sum_over
+
 KINDS = "rounds", "C", "D"
 
 
@@ -80,4 +82,4 @@ def _furthest(lag: Array, sampled: Array) -> Array:
 
 
 def _total(values: Array) -> Array:
-    return values.astype(float).sum((0, 1), keepdims=True)
+    return sum_over(values.astype(float), (0, 1))[None, None]

@@ -1,12 +1,14 @@
 """The linear systems of policy evaluation."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .tables import indices
 
-# Up to this size, unrolled elimination across runs beats one LAPACK call per matrix.
-_LARGEST_UNROLLED = 8
+# Elimination across runs beats one LAPACK call per matrix up to these sizes.
+_LARGEST_ALONE, _LARGEST_IN_BATCH = 8, 48
 
 
 def evaluate(transitions: Array, discount: Array, rewards: Array) -> tuple[Array, Array]:
@@ -37,15 +39,16 @@ def solve_system(system: Array, right: Array) -> Array:
     states = len(system)
     runs = jnp.broadcast_shapes(system.shape[2:], right.shape[2:])
     system, right = (jnp.broadcast_to(x, x.shape[:2] + runs) for x in (system, right))
-    if states > _LARGEST_UNROLLED:
+    if states > (_LARGEST_IN_BATCH if math.prod(runs) >= 8 else _LARGEST_ALONE):
         pair = [jnp.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0) for x in (system, right)]
         solution = lax.platform_dependent(*pair, cpu=_one_by_one, default=jnp.linalg.solve)
         return jnp.moveaxis(solution, 0, -1).reshape(right.shape)
-    rest = jnp.concatenate([system, right], axis=1)
-    for k in range(states):
-        column, row = rest[:, :1], rest[k : k + 1, 1:] / rest[k : k + 1, :1]
-        rest = jnp.where(indices(states, rest.ndim - 1) == k, row, rest[:, 1:] - column * row)
-    return rest
+
+    def eliminate(k: Array, table: Array) -> Array:
+        row = (table[k] / table[k, k][None])[None]
+        return jnp.where(indices(states, table.ndim - 1) == k, row, table - table[:, k, None] * row)
+
+    return lax.fori_loop(0, states, eliminate, jnp.concatenate([system, right], axis=1))[:, states:]
 
 
 def _one_by_one(systems: Array, rights: Array) -> Array:

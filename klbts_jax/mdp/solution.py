@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..fusion import max_over
 from .linear import evaluate
 from .model import MDP, single
 from .tables import Tables, one_hot, pick, span, tables
@@ -73,7 +74,7 @@ def policy_iteration(model: Tables, start: Array) -> Evaluation:
         slack = jnp.exp2(jnp.maximum(iteration - patience, 0).astype(current.gaps.dtype))
         rounding = current.rounding * slack
         gaps = jnp.where(current.rivals(model), current.gaps, jnp.inf)
-        least = gaps.min(1)
+        least = -max_over(-gaps, 1)
         # The first of the nearly best, so that rounding does not decide between equal actions.
         best = (gaps <= (least + rounding[None] / 2)[:, None]).argmax(1).astype("int32")
         improved = jnp.where(least < -rounding[None], best, policy)

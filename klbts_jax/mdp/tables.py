@@ -39,6 +39,8 @@ class Tables(NamedTuple):
 
     def expected(self, values: Array) -> Array:
         """The mean [S,A,...] of `values` [S,...] at the next state."""
+        if values[0].size == 1 and len(values) > SHORT_AXIS:
+            return self.expected_each(values[None])[0]
         return self.average(values[None, None])
 
     def expected_each(self, values: Array) -> Array:

@@ -96,11 +96,11 @@ class ResidualSampling(SamplingRule):
         # Minimise Σ n subject to own / √n + Σ_j shared_j / √n_j ≤ 1 at each rival. For
         # multipliers λ the best n is (Σ λ · coefficient)^(2/3), and λ = √n³ / own at a rival.
         def policy_roots(rival_roots: Array) -> Array:
-            pressure = (shared * (rival_roots**3 / own)[None]).sum((1, 2))
-            return jnp.exp(jnp.log(pressure + 1e-30) / 3)
+            pressure = sum_over(shared * once(rival_roots**3 / own)[None], (1, 2))
+            return jnp.exp(jnp.log(once(pressure) + 1e-30) / 3)
 
         def improve(_: Array, rival_roots: Array) -> Array:
-            taken = sum_over(shared / policy_roots(rival_roots)[:, None, None], 0)
+            taken = sum_over(shared * (1 / policy_roots(rival_roots))[:, None, None], 0)
             return own + rival_roots * taken
 
         start = own + jnp.sqrt(own * sum_over(shared, 0))
