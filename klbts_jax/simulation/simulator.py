@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..mdp.model import MDP
-from ..mdp.statistics import Statistics, count_dtype, no_samples
+from ..mdp.statistics import Statistics, count_dtype
 from ..mdp.tables import indices, rescaled, unit_tables
 from .bits import Key
 
@@ -15,10 +15,10 @@ Binomial = Callable[[Key, Array, Array, Array], Array]
 
 
 class Simulator(NamedTuple):
-    """Each pair's outcomes, rarest first, as a chain of binomials over P = S·A pairs.
+    """Each pair's outcomes, as a chain of binomials over P = S·A pairs.
 
-    In that order a share never passes ½ until the last, which is 1, so no small probability is
-    formed by subtraction. Outcomes that no pair can have come first and are skipped.
+    The likeliest comes last and takes what is left. So no other share passes ½, and no small
+    probability is formed by subtraction. Impossible outcomes come first and are skipped.
     """
 
     shares: Array  # [K,P,...] an outcome's probability, given that no earlier one came
@@ -47,7 +47,8 @@ def simulator(mdp: MDP, joint_rewards: bool) -> Simulator:
             jnp.tile(targets, 2),
         )
 
-    order = jnp.argsort(rows, -1)
+    likeliest = rows.argmax(-1, keepdims=True) == jnp.arange(rows.shape[-1])[None, None]
+    order = jnp.argsort((rows > 0).astype("int8") + likeliest, -1, stable=True)
 
     def arranged(table: Array) -> Array:
         return jnp.take_along_axis(table, order, -1).reshape(-1, table.shape[-1]).T
@@ -80,7 +81,7 @@ def draw(
     states, _, runs = request.shape
     visits, asked = tally.visits + request, request.reshape(-1, runs)
     last = len(source.shares) - 1
-    pair, run = indices(len(asked), 1), indices(runs, 0)[None]
+    cell = indices(asked.size, 0).reshape(asked.shape)
 
     def one_outcome(k: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         left, unplaced, draws, sums = carry
@@ -91,19 +92,31 @@ def draw(
         draws = draws.at[k].set(draws[k] + drawn)
         count = jnp.where(rewarding, unplaced, draws[k])
         reward = rewarding if source.rewards is None else source.rewards[k]
-        paid = draws[k].astype(float) * reward
+        paid = (draws[k].astype(float) * reward).ravel()
+        place = (source.next_states[k] * asked.size + cell).ravel()
 
         def by_next_state(table: Array, amounts: Array) -> Array:
-            cells = table.reshape(len(asked), states, runs).at[pair, source.next_states[k], run]
-            added = cells.add(amounts, mode="promise_in_bounds", wrap_negative_indices=False)
-            return added.reshape(table.shape)
+            return table.at[place].add(
+                amounts, mode="promise_in_bounds", wrap_negative_indices=False
+            )
 
-        totals = [by_next_state(sums.arrivals, count), sums.rewards + paid.reshape(visits.shape)]
+        totals = [by_next_state(sums[0], count.ravel()), sums[1] + paid]
         if joint_rewards:
-            totals.append(by_next_state(sums.arrival_rewards, paid))
-            totals.append(sums.squared_rewards + (paid * reward).reshape(visits.shape))
-        return left - drawn, unplaced - count, draws, Statistics(visits, *totals)
+            totals += [
+                by_next_state(sums[2], paid),
+                sums[3] + paid * jnp.broadcast_to(reward, cell.shape).ravel(),
+            ]
+        return left - drawn, unplaced - count, draws, totals
 
-    start = asked, visits.reshape(asked.shape), tally.draws, no_samples(visits.shape, joint_rewards)
+    # Flat tables with the next state outermost: dense rows then write to neighbouring memory.
+    sums = [jnp.zeros(states * asked.size, visits.dtype), jnp.zeros(asked.size)]
+    sums += [jnp.zeros(table.shape) for table in sums] if joint_rewards else []
+    start = asked, visits.reshape(asked.shape), tally.draws, sums
     _, _, draws, sums = lax.fori_loop(source.first.min(), jnp.int32(last + 1), one_outcome, start)
-    return Tally(visits, draws), sums
+    shaped = [
+        table.reshape(visits.shape)
+        if i % 2
+        else jnp.moveaxis(table.reshape(states, *visits.shape), 0, 2)
+        for i, table in enumerate(sums)
+    ]
+    return Tally(visits, draws), Statistics(visits, *shaped)
