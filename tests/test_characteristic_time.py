@@ -81,6 +81,13 @@ def test_bandits_are_solved_exactly(means, expected):
     assert fixed.lower == fixed.upper == pytest.approx(time.lower, rel=1e-9)
 
 
+def test_a_gap_near_rounding_keeps_a_true_bracket():
+    exact = kb.characteristic_time(bandit([1e-6, 0])).lower * 1e9
+    time = kb.characteristic_time(bandit([1e-15, 0]))
+    assert 0 < time.lower <= exact <= time.upper
+    assert not time.converged
+
+
 def test_the_bandits_allocation_and_sample_bound():
     mdp = bandit([0.5, 0.45, 0.43, 0.4])
     time = kb.characteristic_time(mdp)

@@ -36,8 +36,20 @@ def independent(x):
     return np.array([*bounds, best[0, 1]])
 
 
-forward, reverse = jax.jit(jax.jacfwd(quantities)), jax.jit(jax.jacrev(quantities))
-hessian, values = jax.jit(jax.hessian(quantities)), jax.jit(quantities)
+def compiled(function):
+    """Unoptimised, since these run a few hundred times and take far longer to compile."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
+@compiled
+def forward(x):
+    return jax.jacfwd(lambda x: (quantities(x),) * 2, has_aux=True)(x)
+
+
+@compiled
+def reverse(x):
+    """The Hessians, and the reverse-mode gradients that they differentiate."""
+    return jax.jacfwd(lambda x: (jax.jacrev(quantities)(x),) * 2, has_aux=True)(x)
 
 
 def differences(function, x, step=1e-6):
@@ -55,10 +67,11 @@ def assert_close(found, expected, tolerance):
 @pytest.mark.parametrize("seed", range(4))
 def test_derivatives_match_finite_differences(seed):
     x = pack(*reference.random_arrays(seed, S, A), 0.8)
-    assert_close(reverse(x)[:3], differences(independent, x), 1e-5)
-    assert_close(reverse(x), differences(values, x), 1e-5)
-    assert_close(forward(x), reverse(x), 1e-9)
-    assert_close(hessian(x), differences(reverse, x), 1e-5)
+    hessians, gradients = reverse(x)
+    assert_close(gradients[:3], differences(independent, x), 1e-5)
+    assert_close(gradients, differences(lambda x: forward(x)[1], x), 1e-5)
+    assert_close(forward(x)[0], gradients, 1e-9)
+    assert_close(hessians, differences(lambda x: reverse(x)[1], x), 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -74,8 +87,8 @@ def test_derivatives_match_finite_differences(seed):
 )
 def test_derivatives_are_finite_in_degenerate_models(p, r, discount):
     x = pack(p, r, discount)
-    for derivative in forward, reverse, hessian:
-        assert np.isfinite(derivative(x)).all()
+    for derivative in *forward(x), *reverse(x):
+        assert np.isfinite(derivative).all()
 
 
 def test_a_step_along_a_models_gradient_is_measured_on_the_simplex():
@@ -95,7 +108,7 @@ def test_float32_gradients_are_accurate():
     mdp = kb.MDP(*reference.random_arrays(1, S, A, sparse=True), 0.95)
     expected = np.asarray(jax.grad(kb.upper_bound)(mdp).rewards)
     with jax.enable_x64(False):
-        found = np.asarray(jax.grad(kb.smooth_upper_bound)(mdp, None, 1e-3).rewards)
+        found = np.asarray(compiled(jax.grad(kb.smooth_upper_bound))(mdp, None, 1e-3).rewards)
     np.testing.assert_allclose(found, expected, atol=2e-3 * abs(expected).max())
 
 

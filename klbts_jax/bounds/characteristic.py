@@ -155,7 +155,7 @@ def _solve(
             f"T* needs a search over {len(laws.rivals):,} suboptimal pairs and "
             f"{laws.search_size:,} numbers; the limits are {MAX_RIVALS:,} and {MAX_SEARCH:,}"
         )
-    if laws.layout.states == 1:
+    if laws.layout.states == 1 and _resolved(laws):
         found = solve_bandit(laws, weights)
         return found, found.lower
     if weights is None:
@@ -165,9 +165,16 @@ def _solve(
         found = fixed_allocation(laws, weights, tolerance, rounds)
         upper = proved_time(laws, weights, found.lower) if found.lower < np.inf else np.inf
         weights = weights.reshape(laws.mdp.rewards.shape)
+    found = found._replace(converged=found.converged and _resolved(laws))
     # U charges the reward's KL and the next state's. A joint outcome's KL is at least half of that.
     factor = 2 if laws.mdp.reward_model == "outcomes" else 1
     return found, min(upper, factor * float(upper_bound(laws.mdp, weights)))
+
+
+def _resolved(laws: Laws) -> bool:
+    """Whether every gap dwarfs the margin that an alternative keeps against rounding."""
+    horizon = 1 if laws.layout.states == 1 else 1 / (1 - laws.mdp.discount)
+    return laws.gaps[laws.rivals].min() > 1e-11 * horizon * (laws.magnitude + np.ptp(laws.values))
 
 
 def _explain(laws: Laws, found: Found, rounds: int) -> str | None:
@@ -177,4 +184,6 @@ def _explain(laws: Laws, found: Found, rounds: int) -> str | None:
         return f"the allocation never samples {laws.describe(blind)}, which can change the policy"
     if found.lower == 0:
         return "the search found no MDP with these exact rewards in which π* is suboptimal"
+    if not _resolved(laws):
+        return "the smallest gap is too near the rounding error for a tight lower bound"
     return None if found.converged else f"the search had not settled after {rounds} rounds"

@@ -40,7 +40,7 @@ def proved_best_time(laws: Laws, weights: np.ndarray, lower: float) -> float:
 
 def _smallest(total: Callable[[np.ndarray], np.ndarray], start: float) -> float:
     """The least value of `total` on a geometric grid above `start`, refined around its best."""
-    grid, best = max(start, 1e-6) * np.geomspace(1, 1e12, 13), np.inf
+    grid, best = np.clip(start, 1e-6, 1e100) * np.geomspace(1, 1e12, 13), np.inf
     for _ in range(5):
         values = total(grid)
         best, i = min(best, values.min()), int(values.argmin())
@@ -60,7 +60,8 @@ def _requirement(laws: Laws) -> Callable[[np.ndarray], np.ndarray]:
         p, x = laws.probabilities[:, factor], returns[:, factor]
         variances[i] = (p * (x - (p * x).sum(1, keepdims=True)) ** 2).sum(1)
     scatter, room = np.sqrt(np.clip((1 - (moves**2).sum(1)) / 2, 0, 1 / 4)), laws.room()
-    gaps = laws.gaps[rivals]
+    rounding = 16 * np.finfo(float).eps * (laws.magnitude + np.ptp(laws.values))
+    gaps = np.maximum(laws.gaps[rivals] - rounding, 0)
 
     def moments(pairs: np.ndarray, drift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """σ² [G,pairs] and b [2,G,pairs], down and up, if V moves by a span of `drift` [G]."""

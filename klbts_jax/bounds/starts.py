@@ -29,7 +29,7 @@ def _search(laws: Laws, weights: np.ndarray, rivals: np.ndarray, starts: np.ndar
     """The alternatives reached from `starts` [N,J,M], in chunks whose size only the shape sets."""
     width = int(np.clip(2**15 // starts[0].size, 8, min(64, 8 * len(weights))))
     # A free row would leave the multiplier undefined, so it gets a negligible price.
-    weights = np.maximum(weights, 1e-9 * weights[weights > 0].min())
+    weights = np.maximum(weights, max(1e-9 * weights[weights > 0].min(), 1e-40))
     chunks = [np.arange(i, i + width) % len(rivals) for i in range(0, len(rivals), width)]
     ends = [
         descend(laws.layout, _lanes(laws, rivals[i], weights), np.moveaxis(starts[i], 0, -1))

@@ -80,13 +80,7 @@ def _draw(mdp: MDP, tables: Mapping[str, Any], label: str, ax: Axes | None, **co
     with jax.enable_x64():
         live, policy = np.flatnonzero(sampled.any(1)), np.asarray(solve(mdp).policy)
     dots = (starts[:, None] + policy[live]).ravel(), np.tile(live, count)
-    ax.scatter(
-        *dots,
-        s=min(24, 600 / states),
-        c="white",
-        edgecolors="black",
-        linewidths=0.6 * (states < 100),
-    )
+    ax.scatter(*dots, s=min(24, 600 / states), c="white", edgecolors="black", linewidths=0.5)
 
     rows = range(0, states, -(-states // _MOST_LABELS))
     columns = np.arange(0, actions, -(-actions * count // _MOST_LABELS))
