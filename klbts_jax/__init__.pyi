@@ -9,12 +9,14 @@ from .algorithms.klbts import KLBSampling as KLBSampling
 from .algorithms.klbts import KLBStopping as KLBStopping
 from .algorithms.progress import Status as Status
 from .algorithms.protocol import Algorithm as Algorithm
+from .algorithms.protocol import Decision as Decision
 from .algorithms.residual.rules import ResidualSampling as ResidualSampling
 from .algorithms.residual.rules import ResidualStopping as ResidualStopping
 from .algorithms.residual.rules import ResidualTS as ResidualTS
 from .algorithms.rules import Compose as Compose
 from .algorithms.rules import SamplingRule as SamplingRule
 from .algorithms.rules import StoppingRule as StoppingRule
+from .algorithms.rules import Verdict as Verdict
 from .bounds.allocations import optimize_allocation as optimize_allocation
 from .bounds.characteristic import characteristic_time as characteristic_time
 from .bounds.characteristic import lower_bound as lower_bound
