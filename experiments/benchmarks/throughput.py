@@ -1,4 +1,4 @@
-"""Runs per second at δ = 0.1, beside the yardstick: the same algorithm as a compiled scalar loop."""
+"""Runs per second at δ = 0.1, beside the yardstick: KLB-TS as a compiled scalar loop."""
 
 import jax
 

@@ -27,6 +27,7 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "policy": ("state",),
 }
 _DETAILS = {"visits": ("state", "action"), "contenders": ("state", "action")}
+MAX_RESULT_BYTES = 2**34
 _MAX_TRACE_ENTRIES = 2**27
 
 
@@ -70,6 +71,8 @@ def simulate(
     limits: dict[str, Any] = {"max_samples": max_samples, "max_rounds": max_rounds}
     batch = Batch(mdp, deltas, runs, seed, algorithm, chunk_size=chunk_size, **limits)
     variables = VARIABLES | (_DETAILS if details else {})
+    if batch.size * (40 + 4 * mdp.num_states + 9 * details * mdp.rewards.size) > MAX_RESULT_BYTES:
+        raise InputError(f"the results of {batch.size:,} runs would pass the limit of 16 GiB")
     columns: dict[str, np.ndarray] = {}
     with progress_bar(batch.size, "runs", progress) as bar:
         for entries, result in in_parallel(
