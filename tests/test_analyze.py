@@ -42,6 +42,8 @@ def test_the_report_uses_the_users_names_and_units(klbts, tmp_path):
     time = report["characteristic_time"]
     assert 0 < time["lower"] < time["upper"] < report["upper_bound"]
     assert report["lower_bound"] == pytest.approx(time["lower"] * np.log(1 / 0.024))
+    assert report["lower_bound"] < report["forecast"]["residual"] < report["forecast"]["klbts"]
+    assert report["forecast"]["klbts"] == kb.forecast(kb.load(tmp_path / "m.json"), 0.01)
     text = klbts(tmp_path / "m.json")
     assert all(part in text for part in ("[red]a", "-10 to 40", "T*(φ), proved", "ω*"))
 
@@ -52,19 +54,22 @@ def test_ties_point_to_epsilon(klbts):
     assert "action 1 ties" in text
     assert report["ties"] == [{"state": 0, "action": 1}]
     assert report["upper_bound"] is report["allocation"] is report["lower_bound"] is None
+    forecast = klbts("bandit:means=0.5/0.5", "--json", "--epsilon", 0.1)["forecast"]
+    assert forecast["klbts"] is None
+    assert 100 < forecast["residual"] < 10_000
 
 
 def test_no_choice_costs_nothing(klbts):
-    assert "no state has a choice" in klbts("random:states=3,actions=1")
+    assert "no state has a choice" in klbts("random:states=3,actions=1", "--no-forecast")
 
 
 def test_a_large_instance_stays_short_and_leaves_out_the_search(klbts, capsys):
     instance = "random:states=120,actions=3"
-    text = klbts(instance)
+    text = klbts(instance, "--no-forecast")
     assert len(text.splitlines()) < 70
     assert "20 of 120" in text
     assert "ask for it with --characteristic-time" in text
-    assert len(klbts(instance, "--rows", 0).splitlines()) > 360
+    assert len(klbts(instance, "--rows", 0, "--no-forecast").splitlines()) > 360
     for arguments, cause in (["--characteristic-time"], "limits"), (["--delta", 1], "delta"):
         with pytest.raises(SystemExit, match="2"):
             klbts(instance, *arguments)

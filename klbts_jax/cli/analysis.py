@@ -1,17 +1,24 @@
 """The figures that `klbts analyze` reports, in the user's names and units."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from ..algorithms.klbts import KLBTS
+from ..algorithms.residual.rules import ResidualTS
 from ..bounds.explicit import floored_hardness, minimax_rate_of, unfloored
 from ..errors import InputError, as_delta
 from ..mdp.model import MDP
 from ..mdp.solution import solve
+from ..simulation.forecast import forecast
 
 # Up to about this many numbers, T* takes a few seconds, most of them to compile.
 _QUICK_SEARCH = 12_000
+# And up to this S³A, so do the forecasts.
+_QUICK_FORECAST = 20_000_000
 
 
 def analysis(mdp: MDP, delta: float, with_time: bool | None) -> dict[str, Any]:
@@ -57,6 +64,21 @@ def analysis(mdp: MDP, delta: float, with_time: bool | None) -> dict[str, Any]:
         "characteristic_time_skipped": skipped,
         "lower_bound": time and float(time.samples(delta)),
     }
+
+
+def forecasts(
+    mdp: MDP, delta: float, epsilon: float, tied: bool, wanted: bool | None
+) -> dict[str, float] | None:
+    """The samples that each algorithm will need, or None if that was not to be computed."""
+    algorithms = {"klbts": KLBTS(), "residual": ResidualTS(epsilon)}
+    if tied:
+        algorithms = {name: value for name, value in algorithms.items() if value.stops_on_ties}
+    slow = algorithms and mdp.num_states**3 * mdp.num_actions > _QUICK_FORECAST
+    if wanted is False or (wanted is None and slow):
+        return None
+    with ThreadPoolExecutor() as pool:
+        found = pool.map(partial(forecast, mdp, delta), algorithms.values())
+    return dict.fromkeys(("klbts", "residual"), np.inf) | dict(zip(algorithms, found, strict=True))
 
 
 @jax.jit

@@ -6,6 +6,7 @@ import click
 
 from .instance import instance_options, read_instance
 from .output import json_option, print_json, print_table, show
+from .run import epsilon_option
 from .startup import configure_jax
 
 
@@ -19,22 +20,37 @@ from .startup import configure_jax
     help="Bracket T*(φ). By default, only where that takes seconds.",
 )
 @click.option(
+    "--forecast/--no-forecast",
+    default=None,
+    help="Forecast each algorithm's samples. By default, only where that takes seconds.",
+)
+@epsilon_option
+@click.option(
     "--rows", type=click.IntRange(0), default=20, help="The most rows in a table; 0 for all."
 )
 @instance_options
 @json_option
 def analyze(
-    instance: str, delta: float, with_time: bool | None, rows: int, as_json: bool, **reading: Any
+    instance: str,
+    delta: float,
+    with_time: bool | None,
+    forecast: bool | None,
+    epsilon: float,
+    rows: int,
+    as_json: bool,
+    **reading: Any,
 ) -> None:
     """Solve INSTANCE and bound the samples that it needs.
 
     Values and gaps are in the instance's own reward units. The bounds are numbers of samples per
     unit of log(1/δ).
     """
-    from .analysis import analysis
+    from .analysis import analysis, forecasts
 
     configure_jax()
-    report = {"instance": instance} | analysis(read_instance(instance, **reading), delta, with_time)
+    mdp = read_instance(instance, **reading)
+    report = {"instance": instance, "epsilon": epsilon} | analysis(mdp, delta, with_time)
+    report["forecast"] = forecasts(mdp, delta, epsilon, bool(report["ties"]), forecast)
     if as_json:
         return print_json(report)
     _print_model(report)
@@ -104,6 +120,12 @@ def _print_bounds(report: dict[str, Any]) -> None:
         lines += [("because", time["reason"])] if time["reason"] else []
         lines += [(f"least possible mean τ at δ = {report['delta']:g}", report["lower_bound"])]
     print_table("Bounds", lines)
+    if (samples := report["forecast"]) is None:
+        lines = [("not computed", "ask for it with --forecast")]
+    else:
+        accuracy = f" at ε = {report['epsilon']:g}" if report["epsilon"] else ""
+        lines = [("KLB-TS", samples["klbts"]), (f"ResidualTS{accuracy}", samples["residual"])]
+    print_table(f"Forecast of the samples at δ = {report['delta']:g}", lines)
     if report["ties"]:
         click.echo(
             "Optimal actions tie, so exact identification cannot stop. Accept a nearly optimal "

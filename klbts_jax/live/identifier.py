@@ -141,18 +141,18 @@ class Identifier:
     def result(self) -> Identification:
         """The policy and its certificate from every sample so far."""
         decision, status = self._current(refresh=True)
-        policy, contenders = decision.policy[:, 0], decision.contenders[..., 0]
+        policy, contenders = np.array(decision.policy[:, 0]), np.array(decision.contenders[..., 0])
         states, actions = (
             names or range(n) for names, n in zip(self.setting.names, contenders.shape, strict=True)
         )
         return Identification(
-            policy=np.array(policy),
+            policy=policy,
             samples=self.samples,
             stopped=status == Status.STOPPED,
             status=status,
             loss_bound=float(decision.loss_bound[0]),
             settled=~contenders.any(1),
-            contenders=np.array(contenders),
+            contenders=contenders,
             visits=self._ledger.visits.astype(np.int64),
             actions={state: actions[action] for state, action in zip(states, policy, strict=True)},
             job=self,
@@ -201,7 +201,7 @@ class Identifier:
         ours = self.setting._asdict() | {"algorithm": self._algorithm_name()}
         ours |= zip(_LABELS, ours.pop("names"), strict=True)
         for name, value in ours.items():
-            if not np.array_equal(saved.get(name), value):
+            if not np.array_equal(saved.get(name, ()), value):
                 raise InputError(f"{path} holds a job with another {name}: choose a new file")
         ledger = Ledger(saved["sums"].reshape(self._ledger.sums.shape))
         if (ledger.sums[0] >= self._ledger.sums[0]).all():

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..bars import progress_bar
 from ..errors import InputError, as_count
-from ..simulation.simulate import progress_bar
 from .identifier import DEFAULT_BATCH, Identification, Identifier
 from .simulators import KINDS
 
@@ -70,9 +70,9 @@ def identify(
     if not callable(simulator) or kind not in KINDS:
         raise InputError(f"simulator must be a function, and kind one of {', '.join(KINDS)}")
     drive = KINDS[kind](simulator, as_count("max_batch", max_batch), as_count("seed", seed, 0))
-    shape: tuple[Any, ...] = num_states, num_actions, discount, delta
+    shape: tuple[Any, Any, Any, Any] = num_states, num_actions, discount, delta
     if job is None:
-        job = Identifier(*shape, epsilon, **known)  # type: ignore[call-arg]
+        job = Identifier(*shape, epsilon, **known)
     elif epsilon or known or any(value is not None for value in shape):
         raise InputError("a job has its own settings: to change its budget, set job.max_samples")
     if checkpoint is not None and Path(checkpoint).expanduser().exists():

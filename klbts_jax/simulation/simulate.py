@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from tqdm.auto import tqdm
 
 from ..algorithms.progress import Status
 from ..algorithms.protocol import Algorithm
+from ..bars import progress_bar
 from ..errors import InputError
 from ..mdp.model import MDP
 from .batch import Batch, in_parallel
@@ -113,14 +113,6 @@ def status_attributes() -> dict[str, Any]:
     """The names of the status codes, by the CF convention for flags."""
     meanings = " ".join(status.name.lower() for status in Status)
     return {"flag_values": np.array(list(Status), "int8"), "flag_meanings": meanings}
-
-
-def progress_bar(total: int | None, unit: str, shown: bool | None) -> tqdm:
-    """A bar that by default appears only on long work, in a terminal or a notebook."""
-    hidden, delay = (None, 2) if shown is None else (not shown, 0)
-    return tqdm(
-        total=total, unit=f" {unit}", unit_scale=True, disable=hidden, delay=delay, leave=False
-    )
 
 
 def _traces(batch: Batch, rounds: int, pairs: int, threads: int | None) -> dict[str, np.ndarray]:

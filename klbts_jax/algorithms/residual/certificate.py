@@ -135,7 +135,7 @@ def _drift(estimate: Estimate, spread: _Spread, effects: Array, budget: Array) -
     def attempt(carry: tuple[Array, ...], _: None) -> tuple[Any, None]:
         proved, guess, last_guess, last_image = carry
         sides = _both_sides(spread, estimate.model.discount * guess, budget)
-        excursions, _ = largest_sum([_weighted(signed, sides)], budget[None, None])
+        excursions = largest_sum([_weighted(signed, sides)], budget[None, None])[0]
         image = sum_over(max_over(excursions, 1), 0) * _inflation(estimate)
         proved = jnp.where(image < guess, jnp.minimum(image, proved), proved)
         # F is nearly affine, so try just above the fixed point of its secant.

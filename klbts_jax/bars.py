@@ -1,0 +1,11 @@
+"""Progress bars."""
+
+from tqdm.auto import tqdm
+
+
+def progress_bar(total: int | None, unit: str, shown: bool | None) -> tqdm:
+    """A bar that by default appears only on long work, in a terminal or a notebook."""
+    hidden, delay = (None, 2) if shown is None else (not shown, 0)
+    return tqdm(
+        total=total, unit=f" {unit}", unit_scale=True, disable=hidden, delay=delay, leave=False
+    )
