@@ -223,6 +223,7 @@ def test_repeats_are_dropped_and_ranges_expand(results):
         ({"seed": -1}, "seed must be"),
         ({"threads": 0}, "threads must be"),
         ({"budgets": [10]}, "at most one delta"),
+        ({"budgets": 9, "delta": None, "algorithms": "residual", "epsilon": 0.1}, "no epsilon"),
         ({"budgets": [1.5], "delta": None}, "whole number"),
         ({"out": "results.csv"}, "must end in .nc"),
         ({"out": "missing/results.nc"}, "cannot write"),

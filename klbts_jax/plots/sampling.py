@@ -72,9 +72,9 @@ def tracking(results: xr.Dataset, run: int = 0, target: Any = None, ax: Axes | N
     for (state, action), colour in zip(pairs, COLOURS, strict=False):
         if visits[-1, state, action]:
             label = f"({one.state.values[state]}, {one.action.values[action]})"
-            # Optimal pairs get equal shares, so each line is thinner than the one it may cover.
-            look: Any = {"linewidth": 2.6 - 0.25 * len(lines), "marker": "o" * (len(times) < 40)}
-            look |= {"markersize": 6 - 0.5 * len(lines), "color": colour, "label": label}
+            # Optimal pairs get equal shares, so each line's marks show round the next one's.
+            look: Any = {"color": colour, "label": label, "marker": "o", "markevery": 0.1}
+            look |= {"markersize": 9 * 0.75 ** len(lines) + 1, "markerfacecolor": "none"}
             lines += ax.plot(times, visits[:, state, action] / times, **look)
             ax.plot(times, aims[:, state, action], color=colour, linestyle="--", linewidth=0.8)
     note = f"The {len(lines)} most sampled pairs (state, action)"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from ..errors import InputError
 from ..sweeps.export import on_grid
@@ -75,6 +76,11 @@ def finish(ax: Axes, lines: list[Any], title: str, note: str = "") -> Axes:
     ax.grid(color="0.92", linewidth=0.6)
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)
+    if ax.get_xscale() == "log" and (ends := ax.get_xlim())[1] < 100 * ends[0]:
+        # Matplotlib would label the minor ticks of a short axis, and they would overlap.
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:,g}")
+        ax.tick_params(axis="x", which="minor", labelbottom=False)
     labels = [line.get_label() for line in lines]
     tick_lines = max((text.get_text().count("\n") for text in ax.get_xticklabels()), default=0)
     legend = ax.legend(

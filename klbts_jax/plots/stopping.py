@@ -75,7 +75,7 @@ def comparison(results: xr.Dataset, delta: float | None = None, ax: Axes | None 
         shared = re.sub(r"[^:,/]*$", "", start)
         wrapped = [textwrap.fill(text[len(shared) :], max(60 // len(x), 8)) for text in labels]
         ax.set_xticks(x, wrapped, parse_math=False, fontsize="small")
-        ax.set_xlabel(textwrap.fill(shared, 60), parse_math=False, fontsize="small")
+        ax.set_xlabel(textwrap.fill(shared.rstrip(":,"), 60), parse_math=False, fontsize="small")
         ax.set_xlim(0.5, len(x) + 0.5)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))

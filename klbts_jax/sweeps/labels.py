@@ -78,6 +78,8 @@ def labelled_instances(instances: Any, **reading: Any) -> dict[str, MDP]:
 def labelled_algorithms(algorithms: Any, epsilon: Any, fixed_budget: bool) -> dict[str, Algorithm]:
     """Algorithms. With a fixed budget, each keeps its sampling rule and never stops."""
     epsilon = as_number("epsilon", epsilon)
+    if epsilon != 0 and fixed_budget:
+        raise InputError("fixed budgets take no epsilon: compare each run's loss with it instead")
     if not isinstance(algorithms, Mapping):
         given, algorithms = listed(algorithms), {}
         for place, item in enumerate(given):
