@@ -70,7 +70,8 @@ def write(results: xr.Dataset, target: Path) -> None:
         packed = {name: {"zlib": True, "complevel": 1, "shuffle": True} for name in part.data_vars}
         part.to_netcdf(content, engine="h5netcdf", encoding=packed, **where)
     with replacing(target, f"{target.name}.partial") as draft:
-        draft.write_bytes(content.getbuffer())
+        # Python 3.12 can crash when it collects a traceback that holds `getbuffer()`.
+        draft.write_bytes(content.getvalue())
 
 
 def open_sweep(path: str | os.PathLike[str]) -> xr.Dataset:
