@@ -3,11 +3,13 @@
 import contextlib
 import os
 import resource
+import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ import xarray as xr
 import klbts_jax as kb
 from klbts_jax.simulation.batch import Batch
 from klbts_jax.sweeps import store
+from klbts_jax.sweeps.dataset import writer
 
 INSTANCES, RUNS = "random:states=2,actions=2,discount=0.5,seed=0..7", 6000
 TOTAL = 8 * 2 * RUNS
@@ -135,14 +138,10 @@ def test_an_error_on_one_process_ends_both(start, tmp_path):
     assert "process 1 failed: runs must be" in errors[0]
 
 
-def test_progress_is_kept_from_other_sweeps_and_releases(expected, tmp_path, monkeypatch, computed):
+def test_progress_is_kept_from_other_sweeps_and_later_formats(expected, tmp_path, computed):
     interrupted(out := tmp_path / "a.nc")
     with pytest.raises(kb.InputError, match="different, unfinished sweep"):
         sweep(out, seed=1)
-    with monkeypatch.context() as patch:
-        patch.setattr("klbts_jax.sweeps.progress.release", lambda: "klbts-jax 99")
-        with pytest.raises(kb.InputError, match="finish it with that release"):
-            sweep(out)
     for version in 2, 1:
         with contextlib.closing(sqlite3.connect(f"{out}.progress")) as database:
             database.execute(f"PRAGMA user_version = {version}")
@@ -152,6 +151,17 @@ def test_progress_is_kept_from_other_sweeps_and_releases(expected, tmp_path, mon
     computed.clear()
     xr.testing.assert_identical(sweep(out), expected)
     assert sum(computed) == TOTAL * 6 // 8
+
+
+def test_progress_of_version_1_resumes_and_credits_its_release(tmp_path, computed):
+    """The stored sweep was interrupted after its first instance."""
+    shutil.copy(Path(__file__).parent / "data" / "sweep_v1.progress", tmp_path / "a.nc.progress")
+    instances = ["bandit:means=0.2/0.8", "bandit:means=0.4/0.6"]
+    results = kb.sweep(instances, 0.1, 4, out=tmp_path / "a.nc", lower_bound=False)
+    assert sum(computed) == 4
+    assert results.samples[0].values.ravel().tolist() == [560, 542, 464, 424]
+    assert results.stopped.all()
+    assert results.attrs["written_by"] == f"klbts-jax 0.1.0, JAX 0.10.2, stored; {writer()}"
 
 
 def test_another_file_in_the_place_of_the_progress_is_kept(tmp_path):

@@ -34,7 +34,12 @@ def release() -> str:
         return "klbts-jax, not installed"
 
 
-def assemble(plan: Plan, runs: Table, facts: Table) -> xr.Dataset:
+def writer() -> str:
+    """The releases and the kind of device that compute here."""
+    return f"{release()}, JAX {jax.__version__}, {jax.default_backend()}"
+
+
+def assemble(plan: Plan, runs: Table, facts: Table, written_by: str) -> xr.Dataset:
     """The dataset around the tables' columns, which are not copied."""
     grid = "instance", "algorithm", plan.axis, "run"
     variables: dict[str, Any] = {
@@ -48,7 +53,7 @@ def assemble(plan: Plan, runs: Table, facts: Table) -> xr.Dataset:
     attributes = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
-        "written_by": f"{release()}, JAX {jax.__version__}, {jax.default_backend()}",
+        "written_by": written_by,
         "identity": plan.identity,
         "seed": plan.seed,
         "settings": plan.settings,

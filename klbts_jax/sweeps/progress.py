@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import InputError
-from .dataset import release
+from .dataset import writer
 
 PROGRESS_VERSION = 1
 _APPLICATION = int.from_bytes(b"KLBT")
@@ -32,8 +32,8 @@ class Progress:
             self._database.execute("BEGIN EXCLUSIVE")
             self._database.execute("PRAGMA locking_mode = EXCLUSIVE")
 
-    def claim(self, identity: str) -> None:
-        """Start the file for this sweep, or check that it belongs to it."""
+    def claim(self, identity: str) -> list[str]:
+        """Start the file for this sweep, or check that it belongs to it. Gives all its writers."""
         execute = self._database.execute
         with self._reported():
             if not execute("SELECT 1 FROM sqlite_master").fetchall():
@@ -45,19 +45,19 @@ class Progress:
                 raise self._refusal("is not a sweep's saved progress: move it away")
             if (version := execute("PRAGMA user_version").fetchone()[0]) != PROGRESS_VERSION:
                 raise self._refusal(f"has format version {version}: upgrade klbts-jax")
-            owner = execute("SELECT identity, written_by FROM sweep").fetchone()
-            if owner != (identity, release()):
-                if execute("SELECT 1 FROM pieces WHERE kind = 'runs' LIMIT 1").fetchall():
-                    raise self._refusal(
-                        f"was written by {owner[1]}: finish it with that release, or delete it"
-                        if owner[0] == identity
-                        else "holds a different, unfinished sweep: choose another output file, "
-                        "or delete it"
-                    )
+            if not execute("SELECT 1 FROM pieces WHERE kind = 'runs' LIMIT 1").fetchall():
                 execute("DELETE FROM pieces")
                 execute("DELETE FROM sweep")
-                execute("INSERT INTO sweep VALUES (?, ?)", (identity, release()))
+            owners = execute("SELECT identity, written_by FROM sweep ORDER BY rowid").fetchall()
+            if owners and owners[0][0] != identity:
+                raise self._refusal(
+                    "holds a different, unfinished sweep: choose another output file, or delete it"
+                )
+            if (owner := (identity, writer())) not in owners:
+                execute("INSERT INTO sweep VALUES (?, ?)", owner)
+                owners.append(owner)
             execute("COMMIT")
+        return [name for _, name in owners]
 
     def pieces(self) -> Iterator[tuple[str, bytes]]:
         """What is saved, in order, each piece with its kind."""

@@ -9,7 +9,7 @@ import xarray as xr
 
 from ..errors import InputError
 from ..instances.atomic import check_writable
-from .dataset import assemble, open_sweep, write
+from .dataset import assemble, open_sweep, write, writer
 from .plan import Plan
 from .progress import Progress, progress_path
 from .table import Table
@@ -26,7 +26,7 @@ class Store:
         self.tables = {"facts": self.facts, "runs": self.runs}
         self._plan, self._target = plan, target
         self._progress: Progress | None = None
-        self._written_by = None
+        self._written_by = ""
         if target and not self._read_finished(target):
             check_writable(target)
 
@@ -39,7 +39,8 @@ class Store:
         # Another command may have finished since the first look.
         if not self._written_by:
             self._read_finished(self._target)
-        self._progress.claim(self._plan.identity)
+        writers = self._progress.claim(self._plan.identity)
+        self._written_by = self._written_by or "; ".join(writers)
         for kind, piece in self._progress.pieces():
             self.tables[kind].store(piece)
 
@@ -51,8 +52,7 @@ class Store:
 
     def finish(self) -> xr.Dataset:
         """Write the file, and only then delete the progress."""
-        results = assemble(self._plan, self.runs, self.facts)
-        results.attrs["written_by"] = self._written_by or results.attrs["written_by"]
+        results = assemble(self._plan, self.runs, self.facts, self._written_by or writer())
         if self._target and self._progress:
             try:
                 write(results, self._target)
