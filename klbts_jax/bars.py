@@ -1,5 +1,7 @@
 """Progress bars."""
 
+from collections.abc import Iterator
+
 from tqdm.auto import tqdm
 
 
@@ -9,3 +11,11 @@ def progress_bar(total: int | None, unit: str, shown: bool | None) -> tqdm:
     return tqdm(
         total=total, unit=f" {unit}", unit_scale=True, disable=hidden, delay=delay, leave=False
     )
+
+
+def counted(count: int, unit: str) -> Iterator[int]:
+    """`range(count)`, with such a bar."""
+    with progress_bar(count, unit, None) as bar:
+        for done in range(count):
+            yield done
+            bar.update()

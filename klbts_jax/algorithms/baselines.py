@@ -49,7 +49,8 @@ class OracleSampling(SamplingRule):
     def for_instance(self, mdp: MDP) -> Any:
         if self.bound == "upper":
             return FixedSampling(optimal_allocation(mdp))
-        from .. import characteristic_time
+        # SciPy's optimisers take long to import, and only this oracle needs them.
+        from ..bounds.characteristic import characteristic_time
 
         return FixedSampling(np.nan_to_num(characteristic_time(mdp).allocation))
 

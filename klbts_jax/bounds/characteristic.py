@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..bars import counted
 from ..errors import InputError, as_count, as_delta, as_floats, as_number
 from ..mdp.checks import is_traced
 from ..mdp.model import MDP, single
 from .alternatives import Alternatives, Found, Gradient, pool_of
 from .bandit import solve_bandit
 from .concentration import proved_best_time, proved_time
-from .exchange import best_allocation, counted, fixed_allocation
+from .exchange import best_allocation, fixed_allocation
 from .explicit import as_allocation, upper_bound
 from .laws import Laws, laws_of
 

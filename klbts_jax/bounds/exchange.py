@@ -1,22 +1,15 @@
 """Alternate the search for close alternatives with the linear programme that they define."""
 
-from collections.abc import Iterable
-
 import numpy as np
 from scipy import optimize
-from tqdm.auto import tqdm
 
+from ..bars import counted
 from .alternatives import Found, Pool
 from .laws import Laws
 from .starts import explore, refine
 
 # An alternative is dropped after this many rounds without use.
 _PATIENCE = 6
-
-
-def counted(count: int, unit: str) -> Iterable[int]:
-    """`range(count)`, with a progress bar on long work in a terminal or a notebook."""
-    return tqdm(range(count), desc="T*", unit=f" {unit}", disable=None, delay=5, leave=False)
 
 
 def fixed_allocation(laws: Laws, weights: np.ndarray, tolerance: float, rounds: int) -> Found:

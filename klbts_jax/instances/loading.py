@@ -1,7 +1,6 @@
 """From a name or a path to an MDP, and back to a file."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..mdp.checks import is_traced
 from ..mdp.model import MDP, single
+from .atomic import output_path, replacing
 from .fields import read_json, read_npz, write_json, write_npz
 from .gym import load_gym
 from .specs import FAMILIES, build_family, parse_parameters
@@ -70,6 +70,7 @@ def save(mdp: MDP, path: str | os.PathLike[str]) -> None:
 
     An existing file is replaced only once the new one is complete.
 
+    >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     save(load("forest"), f"{folder}/forest.csv")
     ...     load(f"{folder}/forest.csv")
@@ -77,14 +78,8 @@ def save(mdp: MDP, path: str | os.PathLike[str]) -> None:
     """
     if is_traced(single(mdp)):
         raise InputError("an MDP cannot be saved under jit, vmap or grad")
-    write = _WRITERS.get(Path(path).suffix.lower())
-    if write is None:
-        raise InputError(f"{path}: the file's name must end in {', '.join(_WRITERS)}")
+    target = output_path(path, *_WRITERS)
     # What comes out of a JAX transformation is unchecked, and may be in float32.
-    mdp, target = mdp.replace(), Path(path).expanduser().resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".klbts-") as folder:
-            write(mdp, Path(folder, target.name))
-            Path(folder, target.name).replace(target)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    mdp = mdp.replace()
+    with replacing(target) as draft:
+        _WRITERS[Path(path).suffix.lower()](mdp, draft)

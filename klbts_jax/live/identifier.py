@@ -151,7 +151,7 @@ class Identifier:
             stopped=status == Status.STOPPED,
             status=status,
             loss_bound=float(decision.loss_bound[0]),
-            settled=~contenders.any(1),
+            settled=np.asarray(~contenders.any(1)),
             contenders=contenders,
             visits=self._ledger.visits.astype(np.int64),
             actions={state: actions[action] for state, action in zip(states, policy, strict=True)},

@@ -23,8 +23,24 @@ from .job import MAX_ROUNDS, Job, prepare
 from .loop import Run, run_together, widest_chunk
 
 T = TypeVar("T")
-# Run i takes `fold_in(key, i)`, which reads 32 bits.
-MAX_RUNS = 2**32
+MAX_RESULT_BYTES = 2**34
+
+
+def as_runs_and_seed(runs: Any, seed: Any) -> tuple[int, int]:
+    """Both, checked. Run i takes `fold_in(key, i)`, which reads 32 bits."""
+    runs, seed = as_count("runs", runs), as_count("seed", seed, 0)
+    if runs > 2**32 or seed >= 2**63:
+        raise InputError("runs must be at most 2^32, and the seed below 2^63")
+    return runs, seed
+
+
+def check_result_size(size: int) -> None:
+    """Refuse results of `size` bytes if they pass the limit."""
+    if size > MAX_RESULT_BYTES:
+        raise InputError(
+            f"the results would take {size / 2**30:,.0f} GiB, and the limit is "
+            f"{MAX_RESULT_BYTES // 2**30} GiB: use fewer runs at a time"
+        )
 
 
 class Batch:
@@ -47,9 +63,7 @@ class Batch:
         max_rounds: int = MAX_ROUNDS,
         chunk_size: int | None = None,
     ) -> None:
-        self.runs, self.seed = as_count("runs", runs), as_count("seed", seed, 0)
-        if self.runs > MAX_RUNS or self.seed >= 2**63:
-            raise InputError("runs must be at most 2^32, and the seed below 2^63")
+        self.runs, self.seed = as_runs_and_seed(runs, seed)
         if not len(deltas):
             raise InputError("give at least one delta")
         self._mdp, self._log_confidences = single(mdp), -np.log([as_delta(d) for d in deltas])

@@ -11,7 +11,7 @@ from ..algorithms.protocol import Algorithm
 from ..bars import progress_bar
 from ..errors import InputError
 from ..mdp.model import MDP
-from .batch import Batch, in_parallel
+from .batch import Batch, check_result_size, in_parallel
 from .job import MAX_ROUNDS
 from .trajectory import DEFAULT_ALGORITHM
 
@@ -27,7 +27,6 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "policy": ("state",),
 }
 _DETAILS = {"visits": ("state", "action"), "contenders": ("state", "action")}
-MAX_RESULT_BYTES = 2**34
 _MAX_TRACE_ENTRIES = 2**27
 
 
@@ -71,8 +70,7 @@ def simulate(
     limits: dict[str, Any] = {"max_samples": max_samples, "max_rounds": max_rounds}
     batch = Batch(mdp, deltas, runs, seed, algorithm, chunk_size=chunk_size, **limits)
     variables = VARIABLES | (_DETAILS if details else {})
-    if batch.size * (40 + 4 * mdp.num_states + 9 * details * mdp.rewards.size) > MAX_RESULT_BYTES:
-        raise InputError(f"the results of {batch.size:,} runs would pass the limit of 16 GiB")
+    check_result_size(batch.size * (40 + 4 * mdp.num_states + 9 * details * mdp.rewards.size))
     columns: dict[str, np.ndarray] = {}
     with progress_bar(batch.size, "runs", progress) as bar:
         for entries, result in in_parallel(

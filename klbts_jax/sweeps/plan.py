@@ -11,11 +11,10 @@ import numpy as np
 from ..algorithms.protocol import Algorithm
 from ..errors import InputError, as_count, as_delta
 from ..mdp.model import MDP
-from ..simulation.batch import MAX_RUNS, Batch
+from ..simulation.batch import Batch, as_runs_and_seed, check_result_size
 from .identity import algorithm_settings, digest, instance_digest
 from .labels import labelled_algorithms, labelled_instances, listed
 
-MAX_BYTES = 2**34
 MAX_BUDGET = 2**53 - 2
 # With a fixed budget nothing is certified, but a sampling rule may still read δ.
 _BUDGET_DELTA = 0.1
@@ -36,9 +35,7 @@ class Plan:
         max_samples: Any,
         max_rounds: Any,
     ) -> None:
-        self.runs, self.seed = as_count("runs", runs), as_count("seed", seed, 0)
-        if self.runs > MAX_RUNS or self.seed >= 2**63:
-            raise InputError("runs must be at most 2^32, and the seed below 2^63")
+        self.runs, self.seed = as_runs_and_seed(runs, seed)
         self.max_rounds = as_count("max_rounds", max_rounds)
         self.max_samples = None if max_samples is None else as_count("max_samples", max_samples, 0)
         self.deltas = [] if delta is None else list(dict.fromkeys(map(as_delta, listed(delta))))
@@ -60,11 +57,7 @@ class Plan:
         self.mdps = list(self.instances.values())
         self.shape = len(self.mdps), len(self.algorithms), len(self.points), self.runs
         self.record = _record(self.mdps)
-        if (size := math.prod(self.shape) * self.record.itemsize) > MAX_BYTES:
-            raise InputError(
-                f"the results would take {size / 2**30:,.0f} GiB, and the limit is "
-                f"{MAX_BYTES // 2**30}: use fewer runs, or several sweeps"
-            )
+        check_result_size(math.prod(self.shape) * self.record.itemsize)
         settings = {
             "algorithms": [algorithm_settings(a, self.mdps[0]) for a in self.algorithms.values()],
             "deltas": self.deltas,

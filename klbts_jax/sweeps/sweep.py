@@ -9,13 +9,13 @@ import jax
 import numpy as np
 import xarray as xr
 
+from ..bars import progress_bar
 from ..bounds.characteristic import characteristic_time
 from ..bounds.explicit import minimax_rate, upper_bound
 from ..errors import InputError, as_count
 from ..instances.atomic import output_path
 from ..simulation.batch import Batch, in_parallel
 from ..simulation.job import MAX_ROUNDS
-from ..simulation.simulate import progress_bar
 from .dataset import release
 from .hosts import exchange, gathered, together
 from .plan import Plan
