@@ -35,7 +35,7 @@ def test_the_report_agrees_with_simulate(klbts):
     assert report["quantiles"]["50%"] == results.samples.median()
     assert report["error_interval"] == pytest.approx([0, 1 - 0.025 ** (1 / 128)])
     assert report["asymptotic_bound"] == pytest.approx(
-        4 * kb.upper_bound(EASY) * math.log(100), 1e-5
+        4 * float(kb.upper_bound(EASY)) * math.log(100), 1e-5
     )
     assert "128 of 128 runs" in klbts("easy.json")
 
