@@ -12,6 +12,8 @@ CASES = [
     (10_000, 2, 2, 2, 0.5),
     (2000, 5, 10, 5, 0.7),
     (1000, 20, 5, 3, 0.99),
+    (400, 50, 4, 50, 0.9),
+    (100, 100, 4, 3, 0.99),
     (100, 100, 10, 100, 0.9),
     (1, 1000, 4, 1000, 0.9),
     (1, 1000, 4, 3, 0.99),
@@ -27,8 +29,9 @@ def compare(count: int, states: int, actions: int, branching: int, discount: flo
         batch = jax.jit(
             jax.vmap(lambda key: kb.families.garnet(key, states, actions, branching, discount))
         )(keys)
-        batch = jax.device_get(batch)
-        model = batch if count > 1 else jax.tree.map(lambda x: x[0], batch)
+        model, batch = batch, jax.device_get(batch)
+        if count == 1:
+            model = kb.MDP(batch.transitions[0], batch.rewards[0], discount)
         solve = jax.jit(jax.vmap(kb.solve)) if count > 1 else kb.solve
         ours = first_and_warm(lambda: jax.block_until_ready(solve(model)), 3)
     arrays = list(zip(batch.transitions, batch.rewards, strict=True))

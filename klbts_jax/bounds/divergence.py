@@ -70,7 +70,8 @@ def _kl_divergence(mdp: MDP, other: MDP) -> Array:
     if "outcomes" in (mdp.reward_model, other.reward_model):
         total = _listed_divergence(_outcomes(mdp), _outcomes(other))
     else:
-        moves = kl_terms(tables(mdp).transitions, tables(other).transitions).sum(-1)
+        rows = (x.transitions / x.transitions.sum(-1, keepdims=True) for x in (mdp, other))
+        moves = kl_terms(*rows).sum(-1)
         total = moves + _listed_divergence(_payments(mdp), _payments(other))
     return jnp.where(tables(mdp).sampled, total, 0)
 

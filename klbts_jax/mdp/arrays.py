@@ -1,5 +1,6 @@
 """The arrays that an MDP derives from its arguments, in NumPy unless they are traced."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ def normalised(rows: Any) -> Any:
         return rows / totals
     # Rows that are right to rounding keep their bits, so that saving and loading is exact.
     # `abs` clears −0.0, on which `jax.random.binomial` hangs.
-    return abs(rows / np.where(abs(totals - 1) < 1e-14, 1, totals))
+    return np.abs(rows / np.where(abs(totals - 1) < 1e-14, 1, totals), out=_zeros(rows.shape))
 
 
 def dense(rows: Any, targets: Any) -> Any:
@@ -25,9 +26,16 @@ def dense(rows: Any, targets: Any) -> Any:
     index = np.arange(states)[:, None, None], np.arange(actions)[None, :, None], targets
     if is_traced(rows, targets):
         return jnp.zeros((states, actions, states)).at[index].add(rows)
-    transitions = np.zeros((states, actions, states))
+    transitions = _zeros((states, actions, states))
     np.add.at(transitions, index, rows)
     return transitions
+
+
+def _zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Zeros on a boundary of 64 bytes, which JAX's CPU backend reads without a copy."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 7)
+    return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
 def means(rows: Any, paid: Any) -> Any:

@@ -6,10 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..fusion import max_over
+from ..fusion import SHORT_AXIS, max_over
 from .linear import evaluate
 from .model import MDP, single
 from .tables import Tables, one_hot, pick, span, tables
+
+_MOST_SWEEPS = 24
+_LARGEST_IN_LOCKSTEP = 16
 
 
 class Evaluation(NamedTuple):
@@ -48,7 +51,7 @@ class Solution(NamedTuple):
 def evaluate_policy(model: Tables, policy: Array) -> Evaluation:
     """Evaluate `policy` [S,...] exactly. Differentiable in the model."""
     rewards = pick(model.rewards, policy)
-    columns = evaluate(pick(model.transitions, policy), model.discount, rewards[:, None])
+    columns = evaluate(model.rows(policy), model.discount, rewards[:, None])
     relative, gain = columns[0][:, 0], columns[1][0]
     future = model.discount[None, None] * model.expected(relative)
     gaps = (relative + gain[None])[:, None] - model.rewards - future
@@ -57,9 +60,29 @@ def evaluate_policy(model: Tables, policy: Array) -> Evaluation:
     return Evaluation(policy, relative, gain, gaps, 8 * precision.eps * scale)
 
 
-def greedy_policy(model: Tables) -> Array:
-    """The actions with the best immediate reward."""
-    return jnp.where(model.available, model.rewards, -jnp.inf).argmax(1).astype("int32")
+def first_guess(model: Tables) -> Array:
+    """A policy to start from. On a large model, value iteration saves most linear solves."""
+    rewards = jnp.where(model.available, model.rewards, -jnp.inf)
+    rounding = 8 * jnp.finfo(rewards.dtype).eps * abs(model.rewards).max((0, 1))
+
+    def sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        before, _, count = carry
+        values = before.max(1)
+        after = rewards + model.discount[None, None] * model.expected(values - values[-1:])
+        # Go on while the values move by more than the closest call between two actions.
+        gaps = after.max(1, keepdims=True) - after
+        closest = jnp.where(gaps > rounding[None, None], gaps, jnp.inf).min((0, 1))
+        return after, (span(after.max(1) - values) > closest).any(), count + 1
+
+    start = rewards, jnp.array(True), jnp.int32(0)
+    if len(rewards) > SHORT_AXIS:
+        rewards = lax.while_loop(lambda c: c[1] & (c[2] < _MOST_SWEEPS), sweep, start)[0]
+    return _first_near(rewards, rewards.max(1), rounding)
+
+
+def _first_near(scores: Array, top: Array, rounding: Array) -> Array:
+    """The first of the nearly best actions, so that rounding does not decide between equals."""
+    return (scores >= (top - rounding[None] / 2)[:, None]).argmax(1).astype("int32")
 
 
 def policy_iteration(model: Tables, start: Array) -> Evaluation:
@@ -73,11 +96,9 @@ def policy_iteration(model: Tables, start: Array) -> Evaluation:
         # policies. Widening the tolerance after many iterations ends that.
         slack = jnp.exp2(jnp.maximum(iteration - patience, 0).astype(current.gaps.dtype))
         rounding = current.rounding * slack
-        gaps = jnp.where(current.rivals(model), current.gaps, jnp.inf)
-        least = -max_over(-gaps, 1)
-        # The first of the nearly best, so that rounding does not decide between equal actions.
-        best = (gaps <= (least + rounding[None] / 2)[:, None]).argmax(1).astype("int32")
-        improved = jnp.where(least < -rounding[None], best, policy)
+        advantages = jnp.where(current.rivals(model), -current.gaps, -jnp.inf)
+        top = max_over(advantages, 1)
+        improved = jnp.where(top > rounding[None], _first_near(advantages, top, rounding), policy)
         return current._replace(rounding=rounding), improved, iteration + 1
 
     def changed(carry: tuple[Evaluation, Array, Array]) -> Array:
@@ -92,7 +113,13 @@ def policy_iteration(model: Tables, start: Array) -> Evaluation:
 @jax.custom_jvp
 def optimum(model: Tables) -> Evaluation:
     """The optimal policy of `model`, with derivatives that hold the policy fixed."""
-    return policy_iteration(model, greedy_policy(model))
+
+    def search(model: Tables) -> Evaluation:
+        return policy_iteration(model, first_guess(model))
+
+    # Taken in turn, each model of a batch stays in the cache and waits for no other's iterations.
+    in_turn = len(model.rewards) > _LARGEST_IN_LOCKSTEP and jax.default_backend() == "cpu"
+    return (jax.custom_batching.sequential_vmap(search) if in_turn else search)(model)
 
 
 @optimum.defjvp

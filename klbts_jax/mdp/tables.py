@@ -22,6 +22,8 @@ class Tables(NamedTuple):
     discount: Array  # [...]
     available: Array  # [S,A,...] bool
     terminal: Array  # [S,...] bool
+    # [S,A,...] what each row is still to be divided by. That saves a copy of a large model.
+    totals: Array | None = None
 
     @property
     def sampled(self) -> Array:
@@ -33,33 +35,44 @@ class Tables(NamedTuple):
         """H = 1/(1−γ)."""
         return 1 / (1 - self.discount)
 
+    def rows(self, policy: Array) -> Array:
+        """The transitions [S,S,...] that `policy` [S,...] takes."""
+        rows = pick(self.transitions, policy)
+        return rows if self.totals is None else rows / pick(self.totals, policy)[:, None]
+
     def average(self, table: Array) -> Array:
         """The mean [S,A,...] of `table` [S,A,S,...] over the next state."""
-        return sum_over(self.transitions * table, 2)
+        return self._normalised(sum_over(self.transitions * table, 2))
 
     def expected(self, values: Array) -> Array:
         """The mean [S,A,...] of `values` [S,...] at the next state."""
         if values[0].size == 1 and len(values) > SHORT_AXIS:
-            return self.expected_each(values[None])[0]
+            sums = jnp.einsum("sak...,k...->sa...", self.transitions, values, precision="highest")
+            return self._normalised(sums)
         return self.average(values[None, None])
 
     def expected_each(self, values: Array) -> Array:
         """The means [J,S,A,...] of several functions `values` [J,S,...] at the next state."""
         if values.shape[1] <= SHORT_AXIS:
-            return sum_over(self.transitions[None] * values[:, None, None], 3)
-        return jnp.einsum("sak...,jk...->jsa...", self.transitions, values, precision="highest")
+            sums = sum_over(self.transitions[None] * values[:, None, None], 3)
+        else:
+            sums = jnp.einsum("sak...,jk...->jsa...", self.transitions, values, precision="highest")
+        return sums if self.totals is None else sums / self.totals[None]
 
     def variance(self, values: Array) -> Array:
         """The variance [S,A,...] of `values` [S,...] at the next state."""
         deviations = values[None, None] - self.expected(values)[:, :, None]
         return self.average(deviations**2)
 
+    def _normalised(self, sums: Array) -> Array:
+        return sums if self.totals is None else sums / self.totals
+
 
 def tables(mdp: MDP) -> Tables:
-    """`mdp` in the user's units. Rows are normalised here, so gradients respect the simplex."""
+    """`mdp` in the user's units. Dividing rows by their sums keeps gradients on the simplex."""
     rows = jnp.asarray(mdp.transitions)
     others = mdp.rewards, mdp.discount, mdp.available, mdp.terminal
-    return Tables(rows / rows.sum(2, keepdims=True), *map(jnp.asarray, others))
+    return Tables(rows, *map(jnp.asarray, others), rows.sum(2))
 
 
 def reward_width(reward_range: Any) -> Any:

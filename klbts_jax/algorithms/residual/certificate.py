@@ -60,7 +60,7 @@ def certificate(estimate: Estimate) -> Certificate:
     state = indices(len(policy), 1)
     identity = (state[:, None] == state[None]).astype(float)
     # M = (I − γ P̂)⁻¹, as relative [S,J,R] + gain [J,R] / (1−γ).
-    relative, gain = evaluate(pick(model.transitions, policy), model.discount, identity)
+    relative, gain = evaluate(model.rows(policy), model.discount, identity)
     effects = jnp.swapaxes(relative, 0, 1)
     ahead = model.discount[None, None, None] * model.expected_each(effects)
     sensitivities = once(ahead - (effects + gain[:, None])[:, :, None])

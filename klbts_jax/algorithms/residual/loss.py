@@ -49,7 +49,7 @@ def _row_errors(estimate: Estimate) -> Array:
     """The total variation [S,R] between the policy's true and empirical rows."""
     policy, (states, actions, _) = estimate.best.policy, estimate.visits.shape
     visits = pick(estimate.visits, policy)
-    seen = sum_over((pick(estimate.model.transitions, policy) > 0).astype(float), 1)
+    seen = sum_over((estimate.model.rows(policy) > 0).astype(float), 1)
     # Naming the k next states seen, among fewer than S^k sets for each k, costs (k+1) log S.
     level = estimate.problem.log_confidence[None] + math.log(states * actions / ROW_SHARE)
     divergence = threshold(level + (seen + 1) * math.log(states), visits, seen) / visits
