@@ -1,4 +1,5 @@
 import jax
+import mpmath
 import numpy as np
 import pytest
 
@@ -320,3 +321,34 @@ def test_divergences_compare_real_outcomes(x64):
     assert not kb.kl_divergence(exact, exact).any()
     with pytest.raises(kb.InputError, match="same states and actions"):
         kb.kl_divergence(first, bandit([0.1, 0.2]))
+
+
+def two_arm_time(means, weights):
+    """T(φ,ω) of two Bernoulli arms, whose closest alternative is at their weighted mean."""
+    with mpmath.workdps(60):
+        means, weights = ([mpmath.mpf(x) for x in row] for row in (means, weights))
+        middle = mpmath.fdot(means, weights) / sum(weights)
+        divergences = [
+            sum(p * mpmath.log(p / q) for p, q in ((mean, middle), (1 - mean, 1 - middle)) if p)
+            for mean in means
+        ]
+        return float(sum(weights) / mpmath.fdot(weights, divergences))
+
+
+@pytest.mark.parametrize(
+    ("means", "weights"), [([1e-6, 0], [1e-9, 1]), ([1, 0.5], [1, 1e-16]), ([1e-10, 0], [1e-4, 1])]
+)
+def test_the_bracket_holds_where_arms_meet_within_rounding_of_an_end(means, weights):
+    time = kb.characteristic_time(kb.MDP([[[1.0], [1.0]]], [means], 0), [weights])
+    assert 0 < time.lower <= two_arm_time(means, weights) <= time.upper
+
+
+def test_the_search_is_tight_at_an_end_of_the_range_with_skewed_weights():
+    mdp = kb.MDP(np.full((2, 2, 2), 0.5), [[1, 0], [0.5, 0]], 0, available=[[1, 1], [1, 0]])
+    time = kb.characteristic_time(mdp, [[1, 1e-8], [0, 0]])
+    assert time.lower == pytest.approx(two_arm_time([1, 0], [1, 1e-8]), rel=1e-3)
+
+
+def test_a_long_horizon_does_not_make_a_bandit_free():
+    time = kb.characteristic_time(kb.MDP([[[1.0], [1.0]]], [[0.6, 0.4]], 1 - 1e-14))
+    assert time.lower == pytest.approx(two_arm_time([0.6, 0.4], [1, 1]))

@@ -13,9 +13,13 @@ from .alternatives import Found, pool_of
 from .divergence import kl_terms
 from .laws import Laws
 
+# The alternatives, with their margins, must prove the time to within this share.
+_ACCURACY = 1e-6
 
-def solve_bandit(laws: Laws, weights: np.ndarray | None) -> Found:
-    """The exact time, for `weights` [A] or at its best."""
+
+def solve_bandit(laws: Laws, weights: np.ndarray | None) -> Found | None:
+    """The exact time, for `weights` [A] or at its best. None where rounding would spoil it."""
+    given = weights is not None
     pairs, factor = laws.changed(laws.rivals), laws.layout.factors[-1]
     p, payments = laws.probabilities[pairs][..., factor], laws.payments[pairs][..., factor]
     margin = 32 * np.finfo(float).eps * laws.magnitude
@@ -63,6 +67,9 @@ def solve_bandit(laws: Laws, weights: np.ndarray | None) -> Found:
     rows = laws.probabilities[pairs]
     rows[..., factor] = _project(p, payments, points[:, None] + [-margin, margin])[0]
     pool = pool_of(laws, laws.rivals, rows)
+    load = mixture @ pool.matrix(len(weights))
+    if time < np.inf and not abs(time * (load @ weights if given else load.max()) - 1) < _ACCURACY:
+        return None
     return Found(time, time, True, weights, pool.take(order), mixture[order])
 
 

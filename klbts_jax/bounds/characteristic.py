@@ -130,15 +130,16 @@ def _without_search(laws: Laws) -> tuple[float, float, str] | None:
     """The bracket and its reason, where there is no alternative or they come arbitrarily close."""
     if not len(laws.rivals):
         return 0.0, 0.0, "no state has a choice of action"
-    rounding = 16 * np.finfo(float).eps * laws.magnitude / (1 - laws.mdp.discount)
-    shape = laws.mdp.rewards.shape
-    falls, rises = ((laws.room().max(1) > rounding) & laws.sampled).reshape(2, *shape)
-    if not (falls | rises).any():
+    mdp, shape = laws.mdp, laws.mdp.rewards.shape
+    level = mdp.discount == 0 or not np.ptp(mdp.rewards.flat[laws.optimal])
+    if not np.ptp(mdp.reward_range) or (mdp.reward_model == "exact" and level):
         return 0.0, 0.0, "the rewards are exact and decide the policy, whatever the transitions"
     ties = laws.rivals[laws.gaps[laws.rivals] == 0]
     if not len(ties):
         return None
     # Whichever best action is taken in such a state, a slight change makes another one better.
+    rounding = 16 * np.finfo(float).eps * laws.magnitude / (1 - mdp.discount)
+    falls, rises = ((laws.room().max(1) > rounding) & laws.sampled).reshape(2, *shape)
     best = (laws.gaps == 0).reshape(shape)
     beaten = falls | ((rises & best).sum(1, keepdims=True) > rises)
     fragile = ties[(beaten | ~best).all(1)[ties // shape[1]]]
@@ -156,9 +157,8 @@ def _solve(
             f"T* needs a search over {len(laws.rivals):,} suboptimal pairs and "
             f"{laws.search_size:,} numbers; the limits are {MAX_RIVALS:,} and {MAX_SEARCH:,}"
         )
-    if laws.layout.states == 1 and _resolved(laws):
-        found = solve_bandit(laws, weights)
-        return found, found.lower
+    if laws.layout.states == 1 and _resolved(laws) and (exact := solve_bandit(laws, weights)):
+        return exact, exact.lower
     if weights is None:
         found = best_allocation(laws, tolerance, rounds)
         upper = proved_best_time(laws, found.weights, found.lower)
@@ -166,7 +166,8 @@ def _solve(
         found = fixed_allocation(laws, weights, tolerance, rounds)
         upper = proved_time(laws, weights, found.lower) if found.lower < np.inf else np.inf
         weights = weights.reshape(laws.mdp.rewards.shape)
-    found = found._replace(converged=found.converged and _resolved(laws))
+    if not _resolved(laws):
+        return found._replace(converged=False), upper
     # U charges the reward's KL and the next state's. A joint outcome's KL is at least half of that.
     factor = 2 if laws.mdp.reward_model == "outcomes" else 1
     return found, min(upper, factor * float(upper_bound(laws.mdp, weights)))
@@ -184,7 +185,7 @@ def _explain(laws: Laws, found: Found, rounds: int) -> str | None:
         blind = pairs[np.argmax((found.weights[pairs] == 0) * (found.pool.divergences[0] + 1e-300))]
         return f"the allocation never samples {laws.describe(blind)}, which can change the policy"
     if found.lower == 0:
-        return "the search found no MDP with these exact rewards in which π* is suboptimal"
+        return "the search found no MDP of this class in which π* is clearly suboptimal"
     if not _resolved(laws):
         return "the smallest gap is too near the rounding error for a tight lower bound"
     return None if found.converged else f"the search had not settled after {rounds} rounds"

@@ -60,8 +60,9 @@ def _requirement(laws: Laws) -> Callable[[np.ndarray], np.ndarray]:
         p, x = laws.probabilities[:, factor], returns[:, factor]
         variances[i] = (p * (x - (p * x).sum(1, keepdims=True)) ** 2).sum(1)
     scatter, room = np.sqrt(np.clip((1 - (moves**2).sum(1)) / 2, 0, 1 / 4)), laws.room()
-    rounding = 16 * np.finfo(float).eps * (laws.magnitude + np.ptp(laws.values))
-    gaps = np.maximum(laws.gaps[rivals] - rounding, 0)
+    # An error e in each row's Bellman equation moves a gap by at most 2 H e.
+    rounding = (layout.states + 8) * np.finfo(float).eps * (laws.magnitude + np.ptp(laws.values))
+    gaps = np.maximum(laws.gaps[rivals] - 2 * rounding / (1 - discount), 0)
 
     def moments(pairs: np.ndarray, drift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """σ² [G,pairs] and b [2,G,pairs], down and up, if V moves by a span of `drift` [G]."""

@@ -28,6 +28,8 @@ def kl_divergence(mdp: MDP, other: MDP) -> Array:
 def is_alternative(mdp: MDP, other: MDP) -> Array:
     """Whether the optimal policy of `mdp` is suboptimal in `other`, by more than rounding.
 
+    The alternatives of `characteristic_time` are too close for float32: check them in 64 bits.
+
     >>> bandit = MDP([[[1.0], [1.0]]], [[0.2, 0.7]], discount=0.5)
     >>> bool(is_alternative(bandit, bandit.replace(rewards=[[0.5, 0.4]])))
     True

@@ -19,8 +19,9 @@ from .laws import Layout
 
 _STEPS = 30
 _MULTIPLIER_STEPS = 24
-# The rival is made better by this share of its gap, which raises the cost by up to twice that.
-_OVERSHOOT = 1e-5
+# The rival is made better by this share of its gap. Near an end of the reward range the cost grows
+# in proportion to it, however cheap the rest of the move is.
+_OVERSHOOT = 1e-11
 _SETTLED = 2e-5
 
 
@@ -133,7 +134,7 @@ def _cheapest(
         excess = ((lanes.origin - best) * lost).sum((0, 1)) - need
         slope = (sum(responses) / rate).sum(0) + 1e-300
         multiplier /= jnp.maximum(1 + excess / slope, 1 / 8)
-        slack = _OVERSHOOT / 2 * need + 1e-2 * abs(rise) + 1e-15 * reach
+        slack = _SETTLED / 4 * need + 1e-2 * abs(rise) + 1e-15 * reach
         pending = busy & (abs(excess) > slack)
         return best, _Dual(multiplier, levels), pending.any(), count + 1
 
