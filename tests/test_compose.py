@@ -64,3 +64,35 @@ def test_a_users_rule_with_a_fixed_budget():
 def test_bad_settings_are_refused(make):
     with pytest.raises(kb.InputError):
         make()
+
+
+class Scaled(kb.SamplingRule):
+    factor: float
+
+    def weights(self, estimate):
+        return self.factor[None, None] * estimate.visits
+
+
+class Flat(kb.SamplingRule):
+    def weights(self, estimate):
+        return estimate.visits[..., 0]
+
+
+@pytest.mark.parametrize("tracking", ["rounds", "D"])
+def test_weights_that_are_not_valid_end_the_run(tracking):
+    for factor in -1, np.inf:
+        algorithm = kb.Compose(Scaled(factor), kb.KLBStopping(), tracking)
+        assert kb.simulate(HARD, 0.1, 1, algorithm=algorithm).status == kb.Status.STALLED
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "message"),
+    [
+        (kb.Compose(Flat(), kb.KLBStopping()), "Flat.weights must have the shape"),
+        (kb.Compose(Scaled("a"), kb.KLBStopping()), "numbers or arrays"),
+        (Flat(), "Compose"),
+    ],
+)
+def test_slips_in_a_rule_are_named(algorithm, message):
+    with pytest.raises(kb.InputError, match=message):
+        kb.simulate(HARD, 0.1, 1, algorithm=algorithm)

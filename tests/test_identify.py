@@ -150,6 +150,52 @@ def test_a_checkpoint_resumes_and_is_never_taken_by_another_job(tmp_path):
         kb.identify(throw(AssertionError()), **SHAPE, checkpoint=tmp_path / "no" / "job")
 
 
+@pytest.mark.parametrize("shared", ["reward", "next state"])
+def test_one_random_number_for_a_whole_batch_is_refused(shared):
+    rng, honest = np.random.default_rng(0), numpy_simulator()
+
+    def simulator(states, actions):
+        rewards, next_states = honest(states, actions)
+        if shared == "reward":
+            return 0.9 * HARD.rewards[states, actions] + 0.1 * rng.random(), next_states
+        return rewards, 1 * (rng.random() < HARD.transitions[states, actions, 1])
+
+    with pytest.raises(kb.InputError, match="not independent") as caught:
+        kb.identify(simulator, **SHAPE | {"delta": 1e-9})
+    assert not hasattr(caught.value, "job")
+
+
+def test_a_sure_reward_may_be_rounded_differently_in_each_batch():
+    def simulator(states, actions):
+        return 0.5 + 0.01 * actions + 1e-8 * (len(states) % 7), states
+
+    assert kb.identify(simulator, **SHAPE).policy.tolist() == [1, 1]
+
+
+def test_epsilon_can_be_lowered_and_nothing_else_can_be_set():
+    simulator = numpy_simulator()
+    loose = kb.identify(simulator, **SHAPE, epsilon=4, algorithm="residual")
+    loose.job.epsilon = 0.001
+    tight = kb.identify(simulator, job=loose.job)
+    assert tight.loss_bound <= 0.001 < loose.loss_bound
+    for name in "delta", "algorithm", "setting":
+        with pytest.raises(AttributeError):
+            setattr(tight.job, name, 0.5)
+    with pytest.raises(kb.InputError, match="epsilon"):
+        kb.Identifier(**SHAPE, algorithm="klbts").epsilon = 0.1
+
+
+def test_a_pilot_forecasts_the_whole_job():
+    pilot = kb.identify(numpy_simulator(), **SHAPE, algorithm="klbts", max_samples=1e6)
+    assert pilot.samples + pilot.job.remaining == pytest.approx(kb.forecast(HARD, 0.1), rel=0.3)
+
+
+def test_a_first_call_with_the_wrong_range_does_not_claim_the_checkpoint(tmp_path):
+    with pytest.raises(kb.SimulatorError, match="start again"):
+        kb.identify(numpy_simulator(), **SHAPE, reward_range=(2, 3), checkpoint=tmp_path / "job")
+    assert kb.identify(numpy_simulator(), **SHAPE, checkpoint=tmp_path / "job").stopped
+
+
 def test_outcomes_can_be_held_shuffled_or_lost():
     rng, simulator, job = np.random.default_rng(0), numpy_simulator(), kb.Identifier(**SHAPE)
     held = np.zeros(100, int), np.ones(100, int)

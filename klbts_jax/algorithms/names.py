@@ -29,6 +29,7 @@ _STOPPING: dict[str, Callable[[float], StoppingRule]] = {
     "klbts": lambda _: KLBStopping(),
     "residual": ResidualStopping,
 }
+NAMES = *_WHOLE, *(f"{sampling}+{stopping}" for sampling in _SAMPLING for stopping in _STOPPING)
 
 
 def named_algorithm(name: str, epsilon: float = 0.0) -> Algorithm:

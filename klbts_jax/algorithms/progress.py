@@ -34,7 +34,7 @@ _REASONS = {
     Status.TIED: "optimal actions tie, so exact identification cannot stop: use ResidualTS with "
     "epsilon > 0 (--algorithm residual --epsilon E)",
     Status.ROUNDS: "reached the limit on rounds",
-    Status.STALLED: "the algorithm neither stopped nor made a valid request",
+    Status.STALLED: "the algorithm made no valid request, as with negative or infinite weights",
     Status.INVALID: "delta, the budget, the algorithm's settings or the MDP is not valid",
     Status.RUNNING: "has not ended",
 }

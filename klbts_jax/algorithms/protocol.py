@@ -5,6 +5,7 @@ Every array here has one trailing axis R over runs, and so has each field of an 
 
 import abc
 import dataclasses
+import numbers
 from typing import Any, NamedTuple, Self, dataclass_transform
 
 import jax
@@ -127,5 +128,11 @@ class Algorithm(Component, abc.ABC):
 def as_algorithm(algorithm: Any) -> Algorithm:
     """Refuse anything that is not an algorithm."""
     if not isinstance(algorithm, Algorithm):
-        raise InputError(f"algorithm must be one such as klbts_jax.KLBTS(), not {algorithm!r}")
+        raise InputError(
+            "algorithm must be one such as klbts_jax.KLBTS(), or "
+            f"klbts_jax.Compose(sampling, stopping) of two rules, not {algorithm!r}"
+        )
+    for leaf in jax.tree.leaves(algorithm):
+        if not (isinstance(leaf, numbers.Real) or hasattr(leaf, "dtype")):
+            raise InputError(f"an algorithm's fields must be numbers or arrays, not {leaf!r:.60}")
     return algorithm

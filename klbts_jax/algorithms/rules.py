@@ -115,9 +115,7 @@ class RuleBased(Algorithm):
         estimate = Estimate(problem, statistics, policy)
         verdict = stopping.verdict(estimate)
         estimate.slack = estimate.slack if verdict.slack is None else verdict.slack
-        weights = jnp.where(problem.sampled, sampling.weights(estimate), 0)
-        total = weights.sum((0, 1), keepdims=True)
-        allocation = weights / jnp.where(total == 0, 1, total)
+        allocation = _allocation(sampling, estimate)
 
         visits, sampled = statistics.visits.astype(float), problem.sampled
         if kind == "rounds":
@@ -130,6 +128,8 @@ class RuleBased(Algorithm):
             request = tracking.direct(allocation, visits, sampled)
         else:
             debts, request = tracking.cumulative(allocation, visits, sampled, debts)
+        # Weights that are not valid end the run as STALLED.
+        request = jnp.where(jnp.isnan(allocation), jnp.nan, request)
 
         # No rule holds before every pair has a sample, which a small budget can prevent.
         blind = (sampled & (visits == 0)).any((0, 1)) & problem.has_choice
@@ -145,6 +145,19 @@ class RuleBased(Algorithm):
             loss_bound=loss * reward_width(problem.reward_range),
             contenders=rivals & (verdict.contenders | blind[None, None]),
         )
+
+
+def _allocation(rule: SamplingRule, estimate: Estimate) -> Array:
+    """The rule's weights as proportions, with NaN for a negative or infinite one."""
+    weights, sampled = rule.weights(estimate), estimate.problem.sampled
+    if jnp.shape(weights) not in (sampled.shape, (*sampled.shape[:2], 1)):
+        raise InputError(
+            f"{type(rule).__name__}.weights must have the shape [S,A,R] of estimate.visits, "
+            f"{sampled.shape}, not {jnp.shape(weights)}"
+        )
+    weights = jnp.where(sampled, jnp.where(weights < 0, jnp.nan, weights), 0)
+    total = weights.sum((0, 1), keepdims=True)
+    return weights / jnp.where(total == 0, 1, total)
 
 
 class Compose(RuleBased):

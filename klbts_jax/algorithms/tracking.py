@@ -16,6 +16,7 @@ class Pace(NamedTuple):
     most: float = 8.0  # a round multiplies the total by at most this
     least: float = 1.01  # and by at least this
     trust: Any = 0.8  # between those, by the forecast's factor to this power
+    haste: float = 0.0  # far from the end, the factor to this power raises `most`, up to twofold
 
 
 class Debts(NamedTuple):
@@ -28,7 +29,8 @@ class Debts(NamedTuple):
 def rounds(allocation: Array, visits: Array, sampled: Array, shortfall: Array, pace: Pace) -> Array:
     """D-tracking for many samples at once, when `shortfall` [R] times the total seems needed."""
     total, pairs = _total(visits), _total(sampled)
-    growth = jnp.fmin(shortfall**pace.trust, pace.most).clip(pace.least)[None, None]
+    most = jnp.fmax(shortfall**pace.haste, pace.most).clip(max=2 * pace.most)
+    growth = jnp.fmin(shortfall**pace.trust, most).clip(pace.least)[None, None]
     size = jnp.maximum((growth - 1) * total, pairs)
     behind = jnp.maximum(allocation * (total + size) - visits, 0)
     request = behind * (size / jnp.maximum(_total(behind), 1))

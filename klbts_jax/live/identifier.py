@@ -1,26 +1,20 @@
 """Ask and tell, for simulators that run elsewhere."""
 
 import dataclasses
-import math
 import os
 from collections.abc import Iterable
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from ..algorithms.klbts import KLBTS
-from ..algorithms.progress import Status, status_after, within_budget
-from ..algorithms.protocol import Decision, Problem
-from ..algorithms.residual.rules import ResidualTS, as_epsilon
-from ..algorithms.rules import RuleBased
+from ..algorithms.progress import Status
+from ..algorithms.residual.rules import ResidualStopping, ResidualTS, as_epsilon
+from ..algorithms.rules import Compose, RuleBased
 from ..errors import InputError, as_count
-from ..mdp.statistics import Statistics, count_limit
-from . import storage
+from . import rounds, storage
 from .ledger import Ledger
-from .setting import as_setting
+from .setting import Setting, as_setting
 
 DEFAULT_BATCH = 65_536
 _LABELS = "state_names", "action_names"
@@ -48,10 +42,10 @@ class Identifier:
     Args:
         num_states, num_actions, discount: the shape of the MDP, and γ.
         delta, epsilon: the policy is within ε of optimal with probability 1 − δ.
-        algorithm: `ResidualTS(epsilon)` by default, or `KLBTS()`, or a `Compose`.
+        algorithm: `ResidualTS(epsilon)` by default, `KLBTS()`, a `Compose`, or a name.
         reward_range: (lowest, highest) reward that the simulator can ever pay.
         available, terminal, state_names, action_names: as for `MDP`.
-        max_samples: a budget, which counts every sample told. It can be changed later.
+        max_samples: a budget, which counts every sample told. It and ε can be changed later.
 
     >>> job = Identifier(num_states=1, num_actions=2, discount=0.5, delta=0.1)
     >>> while not job.done:
@@ -61,6 +55,19 @@ class Identifier:
     [1]
     """
 
+    # Assigning `delta`, say, must fail and not be ignored.
+    __slots__ = (
+        "_algorithm",
+        "_all_asked",
+        "_forecast",
+        "_ledger",
+        "_max_samples",
+        "_outdated",
+        "_round",
+        "_setting",
+        "_state",
+    )
+
     def __init__(
         self,
         num_states: int,
@@ -69,7 +76,7 @@ class Identifier:
         delta: float,
         epsilon: float = 0.0,
         *,
-        algorithm: RuleBased | None = None,
+        algorithm: RuleBased | str | None = None,
         reward_range: Any = (0.0, 1.0),
         available: Any = None,
         terminal: Any = None,
@@ -78,17 +85,38 @@ class Identifier:
         action_names: Iterable[Any] | None = None,
     ) -> None:
         known = reward_range, available, terminal, (state_names, action_names)
-        self.setting = as_setting(num_states, num_actions, discount, delta, *known)
-        self.algorithm = _as_live_algorithm(
-            algorithm, as_epsilon(epsilon), self.setting.available.shape
-        )
-        self._ledger = Ledger.empty(*self.setting.available.shape)
+        self._setting = as_setting(num_states, num_actions, discount, delta, *known)
+        shape = self.setting.available.shape
+        self._algorithm = rounds.as_live_algorithm(algorithm, as_epsilon(epsilon), shape)
+        self._ledger = Ledger.empty(*shape)
         self._state: Any = None
-        self._checked_at = 0  # the samples behind this round's decision
-        self._round: tuple[Decision, Status] | None = None
-        self._target = np.zeros(self.setting.available.shape)  # the counts at this round's end
+        self._round: rounds.Round | None = None
+        self._forecast: float | None = None  # of the total, as of this round
         self._all_asked = self._outdated = False
         self.max_samples = max_samples
+
+    @property
+    def setting(self) -> Setting:
+        """What is known of the MDP, and δ."""
+        return self._setting
+
+    @property
+    def algorithm(self) -> RuleBased:
+        return self._algorithm
+
+    @property
+    def epsilon(self) -> float:
+        """The loss to certify. Lower it to go on after stopping."""
+        return float(self.algorithm.tolerance)
+
+    @epsilon.setter
+    def epsilon(self, value: float) -> None:
+        sampling, stopping, tracking = self.algorithm.parts()
+        if not isinstance(stopping, ResidualStopping):
+            raise InputError("only ResidualTS's stopping rule takes an epsilon")
+        composed = Compose(sampling, ResidualStopping(value), tracking)
+        self._algorithm = ResidualTS(value) if type(self.algorithm) is ResidualTS else composed
+        self._round = None
 
     @property
     def max_samples(self) -> int | None:
@@ -108,16 +136,21 @@ class Identifier:
     @property
     def done(self) -> bool:
         """Whether there is nothing left to ask: see `result().stopped` for why."""
-        return self._current()[1] != Status.RUNNING
+        return self._current().status != Status.RUNNING
 
     @property
     def remaining(self) -> float:
-        """A forecast of the samples left before stopping. It is rough until the gaps are seen."""
-        decision, status = self._current()
-        needed = (
-            float(decision.statistic[0]) ** 2 * self._checked_at if self._checked_at else math.inf
-        )
-        return 0.0 if status == Status.STOPPED else max(needed, self._target.sum()) - self.samples
+        """A forecast of the samples left before stopping, if they repeat the frequencies so far.
+
+        It is infinite until every pair has a sample, and rough until the gaps are seen.
+        """
+        if self._current().status == Status.STOPPED:
+            return 0.0
+        if self._forecast is None:
+            self._forecast = rounds.forecast(
+                self.algorithm, self.setting, self._state, self._ledger
+            )
+        return max(self._forecast - self.samples, float(self._missing().sum()))
 
     def ask(self, max_batch: int = DEFAULT_BATCH) -> tuple[np.ndarray, np.ndarray]:
         """The states and actions to sample next, at most `max_batch`, and none once `done`.
@@ -140,7 +173,7 @@ class Identifier:
 
     def result(self) -> Identification:
         """The policy and its certificate from every sample so far."""
-        decision, status = self._current(refresh=True)
+        _, decision, status, _ = self._current(refresh=True)
         policy, contenders = np.array(decision.policy[:, 0]), np.array(decision.contenders[..., 0])
         states, actions = (
             names or range(n) for names, n in zip(self.setting.names, contenders.shape, strict=True)
@@ -163,7 +196,7 @@ class Identifier:
         setting = self.setting
         header = {
             "algorithm": self._algorithm_name(),
-            "epsilon": float(self.algorithm.tolerance),
+            "epsilon": self.epsilon,
             "discount": setting.discount,
             "delta": setting.delta,
             "reward_range": setting.reward_range.tolist(),
@@ -198,6 +231,8 @@ class Identifier:
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Catch up with this job's save at `path`. Only its ε and budget may differ."""
         saved = storage.read(path)
+        if not saved["sums"].any():
+            return
         ours = self.setting._asdict() | {"algorithm": self._algorithm_name()}
         ours |= zip(_LABELS, ours.pop("names"), strict=True)
         for name, value in ours.items():
@@ -215,77 +250,20 @@ class Identifier:
         return "residual" if type(self.algorithm) is ResidualTS else "other"
 
     def _missing(self) -> np.ndarray:
-        return (self._target - self._ledger.visits).clip(0).ravel()
+        assert self._round is not None
+        return (self._round.target - self._ledger.visits).clip(0).ravel()
 
-    def _current(self, refresh: bool = False) -> tuple[Decision, Status]:
+    def _current(self, refresh: bool = False) -> rounds.Round:
         """This round's decision. A round ends when it is served, or its last batch is answered."""
-        if self._round is None or (self._outdated and (refresh or self._round_is_over())):
-            with jax.enable_x64():
-                budget = np.array(
-                    [
-                        min(
-                            count_limit(),
-                            math.inf if self.max_samples is None else self.max_samples,
-                        )
-                    ],
-                    float,
-                )
-                known = self.algorithm, self.setting.problem()
-                start, first = _init(*known)
-                state = start if self._state is None else self._state
-                self._state, *outputs = _step(
-                    *known, state, first, self._ledger.statistics(), budget
-                )
-                decision, status, request = jax.device_get(outputs)
-            self._target, self._checked_at = self._ledger.visits + request[..., 0], self.samples
-            self._round = decision, Status(status[0])
+        if self._round is None or (self._outdated and (refresh or self._is_over(self._round))):
+            self._round = rounds.decide(
+                self.algorithm, self.setting, self._state, self._ledger, self.max_samples
+            )
+            self._state, self._forecast = self._round.state, None
             self._all_asked = self._outdated = False
         return self._round
 
-    def _round_is_over(self) -> bool:
+    def _is_over(self, current: rounds.Round) -> bool:
         # Samples that were not asked for also count, so the round never overruns the budget.
         missing = self._missing().sum()
-        return self._all_asked or not missing or self.samples + missing > self._target.sum()
-
-
-def _for_one_run(algorithm: RuleBased) -> RuleBased:
-    return jax.tree.map(lambda leaf: leaf[..., None], algorithm)
-
-
-@jax.jit
-def _init(algorithm: RuleBased, problem: Problem) -> tuple[Any, Array]:
-    return _for_one_run(algorithm).init(problem)
-
-
-@jax.jit
-def _step(
-    algorithm: RuleBased,
-    problem: Problem,
-    state: Any,
-    first: Array,
-    statistics: Statistics,
-    budget: Array,
-) -> tuple[Any, ...]:
-    state, decision = _for_one_run(algorithm).step(problem, state, statistics)
-    # The first request stands until it is met, whatever samples were held or lost.
-    owed = jnp.maximum(first - statistics.visits, 0)
-    decision = decision._replace(request=jnp.where(owed.any(), owed, decision.request))
-    status = status_after(decision, statistics.samples, budget)
-    return (
-        state,
-        decision,
-        status,
-        within_budget(decision.request, (budget - statistics.samples).clip(0)),
-    )
-
-
-def _as_live_algorithm(algorithm: Any, epsilon: float, shape: tuple[int, ...]) -> RuleBased:
-    if algorithm is None:
-        return ResidualTS(epsilon)
-    if not isinstance(algorithm, RuleBased):
-        raise InputError(f"algorithm must be ResidualTS(), KLBTS() or a Compose, not {algorithm!r}")
-    if epsilon not in (0, algorithm.tolerance):
-        raise InputError(f"epsilon is {epsilon:g}, but the algorithm's is {algorithm.tolerance:g}")
-    if any(np.shape(leaf) not in ((), shape) for leaf in jax.tree.leaves(algorithm)):
-        raise InputError(f"the algorithm's allocation must have shape {shape}")
-    return algorithm
+        return self._all_asked or not missing or self.samples + missing > current.target.sum()

@@ -11,6 +11,7 @@ from typing import Any
 from ..bars import progress_bar
 from ..errors import InputError, as_count
 from .identifier import DEFAULT_BATCH, Identification, Identifier
+from .independence import SharedDraws
 from .simulators import KINDS
 
 _log = logging.getLogger("klbts_jax")
@@ -74,15 +75,22 @@ def identify(
     if job is None:
         job = Identifier(*shape, epsilon, **known)
     elif epsilon or known or any(value is not None for value in shape):
-        raise InputError("a job has its own settings: to change its budget, set job.max_samples")
+        raise InputError(
+            "a job has its own settings: only job.epsilon and job.max_samples can be set"
+        )
     if checkpoint is not None and Path(checkpoint).expanduser().exists():
         job.restore(checkpoint)
-    save = _saver(job, checkpoint)
+        if job.samples and job.done:
+            _log.warning("%s holds a finished job, so the simulator is not called", checkpoint)
+    save = _now_and_then(lambda: None if checkpoint is None else job.save(checkpoint))
     try:
         save(now=True)
         _sample_to_the_end(job, drive, kind, save, progress)
         save(now=True)
         return job.result()
+    except SharedDraws as error:
+        spoilt = "" if checkpoint is None else f", and delete {checkpoint}"
+        raise InputError(f"{error}. Then start a new job{spoilt}") from None
     except (Exception, KeyboardInterrupt) as error:
         if not job.samples and not isinstance(error, SimulatorError | KeyboardInterrupt):
             raise
@@ -93,7 +101,8 @@ def identify(
             way = f"pass this error's .job as job= ({failure})"
         cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
         ending = Interrupted if isinstance(error, KeyboardInterrupt) else SimulatorError
-        raised = ending(f"{cause}. {job.samples:,} samples are kept; to resume, {way}")
+        kept = f". {job.samples:,} samples are kept; to resume, {way}" if job.samples else ""
+        raised = ending(cause + kept)
         raised.job = job
         raise raised from error.__cause__ or error
 
@@ -105,34 +114,43 @@ def _sample_to_the_end(
     save: Callable[..., None],
     shown: bool | None,
 ) -> None:
-    warned = job.algorithm.tolerance > 0 or job.max_samples is not None
+    may_tie = job.epsilon == 0 and job.max_samples is None
+
+    def look_ahead() -> None:
+        nonlocal may_tie
+        if not bar.disable:
+            total = min(job.samples + job.remaining, job.max_samples or math.inf)
+            bar.total = total if total < math.inf else None
+        if may_tie and job.samples > 1e7 and job.remaining > 30 * job.samples:
+            _log.warning("the best actions may tie, and then only epsilon > 0 can stop")
+            may_tie = False
+
+    forecast = _now_and_then(look_ahead)
     with progress_bar(None, "samples", shown) as bar:
         while not job.done:
-            forecast = min(job.samples + job.remaining, job.max_samples or math.inf)
-            bar.total = forecast if forecast < math.inf else None
+            forecast()
             bar.update(job.samples - bar.n)
-            if not warned and job.samples > 1e7 and job.remaining > 100 * job.samples:
-                _log.warning("the best actions may tie, and then only epsilon > 0 can stop")
-                warned = True
             try:
                 drive(job)
+            except SharedDraws:
+                raise
             except InputError as error:
                 raise SimulatorError(f"the simulator's answer cannot be used: {error}") from error
             except Exception as error:
-                hint = "" if job.samples else f" (it was called as kind={kind!r})"
+                hint = "" if job.samples else f" (it was called as kind={kind!r} of {list(KINDS)})"
                 raise SimulatorError(f"the simulator raised {error!r:.200}{hint}") from error
-            save(now=False)
+            save()
 
 
-def _saver(job: Identifier, path: Any) -> Callable[..., None]:
-    """Saves at most every two seconds, and for at most a twentieth of the time."""
-    due = 0.0
+def _now_and_then(task: Callable[[], Any]) -> Callable[..., None]:
+    """Runs `task` at most every two seconds, and for at most a twentieth of the time."""
+    due = time.monotonic() + 1
 
-    def save(now: bool) -> None:
+    def call(now: bool = False) -> None:
         nonlocal due
         start = time.monotonic()
-        if path is not None and (now or start >= due):
-            job.save(path)
+        if now or start >= due:
+            task()
             due = start + max(2, 20 * (time.monotonic() - start))
 
-    return save
+    return call

@@ -36,6 +36,12 @@ class Ledger:
         new[..., -1] = new.sum(-1)
         self.sums.reshape(3, -1, width)[:, first:end] += new
 
+    def scaled_to(self, visits: np.ndarray) -> "Ledger":
+        """The same frequencies at the counts `visits` [S,A]."""
+        scaled = Ledger(self.sums * (visits / np.maximum(self.visits, 1))[None, ..., None])
+        scaled.visits[:] = visits
+        return scaled
+
     def statistics(self) -> Statistics:
         """The sums as an algorithm takes them, for one run."""
         counts, rewards, squares = self.sums[..., None]

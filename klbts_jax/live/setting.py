@@ -36,6 +36,11 @@ class Setting(NamedTuple):
     terminal: np.ndarray  # [S] bool
     names: Names
 
+    @property
+    def sampled(self) -> np.ndarray:
+        """[S,A] mask of the pairs that can be sampled."""
+        return sampled_pairs(self.available, self.terminal)
+
     def problem(self) -> Problem:
         """The setting as an algorithm takes it, for one run."""
         fields = (
@@ -71,18 +76,19 @@ class Setting(NamedTuple):
         slack = min(2e-7 * max(abs(low), abs(high)), 1e-4 * (high - low) or np.inf)
         faults = [
             (
-                ~sampled_pairs(self.available, self.terminal).ravel()[pairs],
+                ~self.sampled.ravel()[pairs],
                 "this pair is terminal or unavailable",
                 pairs,
             ),
             (
                 ~((rewards >= low - slack) & (rewards <= high + slack)),
-                f"the reward {{}} is not within reward_range ({low:g}, {high:g})",
+                f"the reward {{}} is not within reward_range ({low:g}, {high:g}); if it is "
+                "right, start again with a reward_range that holds every possible reward",
                 rewards,
             ),
             (
                 _unknown(next_states, count),
-                f"the next state {{}} is not one of 0 to {count - 1}",
+                f"the next state {{}} is not one of 0 to {count - 1} (the reward comes first)",
                 next_states,
             ),
         ]

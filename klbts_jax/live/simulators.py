@@ -10,6 +10,7 @@ from jax import Array
 
 from ..errors import InputError
 from .identifier import Identifier
+from .independence import SharedDrawWatch
 from .setting import SampleError
 
 # Samples one batch for a job, and tells it.
@@ -18,11 +19,14 @@ Driver = Callable[[Identifier], None]
 
 def batched(simulator: Callable[..., Any], max_batch: int, seed: int) -> Driver:
     """`simulator(states, actions)` on NumPy arrays."""
+    watch = SharedDrawWatch()
 
     def drive(job: Identifier) -> None:
         states, actions = job.ask(max_batch)
         # Copies, because a simulator may well step its arguments in place.
-        job.tell(states, actions, *_outcome(simulator(states.copy(), actions.copy())))
+        outcomes = _outcome(simulator(states.copy(), actions.copy()))
+        job.tell(states, actions, *outcomes)
+        watch.check(job.setting, states, actions, *outcomes)
 
     return drive
 

@@ -1,5 +1,6 @@
 """What makes an MDP valid. Values are checked wherever they are concrete, shapes always."""
 
+import contextlib
 from collections.abc import Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
@@ -57,10 +58,11 @@ def as_mask(name: str, value: Any, shape: tuple[int, ...], default: bool) -> Any
     """Booleans of the given shape."""
     if value is None:
         return np.full(shape, default)
-    mask = as_array(name, value)
-    if mask.shape != shape or not (is_traced(mask) or np.isin(mask, (0, 1)).all()):
-        raise InputError(f"{name} must be a true or false mask of shape {shape}")
-    return mask > 0
+    with contextlib.suppress(InputError):
+        mask = as_array(name, value)
+        if mask.shape == shape and (is_traced(mask) or np.isin(mask, (0, 1)).all()):
+            return mask > 0
+    raise InputError(f"{name} must be a true or false mask of shape {shape}")
 
 
 def as_names(kind: str, names: Iterable[Any] | None, count: int) -> tuple[str, ...] | None:

@@ -65,7 +65,7 @@ def first_guess(model: Tables) -> Array:
     rewards = jnp.where(model.available, model.rewards, -jnp.inf)
     rounding = 8 * jnp.finfo(rewards.dtype).eps * abs(model.rewards).max((0, 1))
 
-    def sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def sweep(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         before, _, count = carry
         values = before.max(1)
         after = rewards + model.discount[None, None] * model.expected(values - values[-1:])

@@ -71,8 +71,8 @@ class Tables(NamedTuple):
 def tables(mdp: MDP) -> Tables:
     """`mdp` in the user's units. Dividing rows by their sums keeps gradients on the simplex."""
     rows = jnp.asarray(mdp.transitions)
-    others = mdp.rewards, mdp.discount, mdp.available, mdp.terminal
-    return Tables(rows, *map(jnp.asarray, others), rows.sum(2))
+    fields = rows, mdp.rewards, mdp.discount, mdp.available, mdp.terminal, rows.sum(2)
+    return Tables._make(map(jnp.asarray, fields))
 
 
 def reward_width(reward_range: Any) -> Any:

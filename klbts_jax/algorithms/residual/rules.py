@@ -16,7 +16,7 @@ from .certificate import certificate
 from .loss import losses
 
 # These steer the sampling alone, and cannot affect the guarantee.
-_PACE = Pace(most=2.0, least=1.05, trust=0.5)
+_PACE = Pace(most=2.0, least=1.05, trust=0.5, haste=0.1)
 _GAP_FLOOR = 0.4
 _POLICY_SHARE = 0.1
 _ITERATIONS = 4
