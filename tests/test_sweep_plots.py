@@ -43,9 +43,11 @@ def test_stopping_times_show_means_and_bounds(results, ax):
     assert kb.plots.stopping_times(results, EASY, ax) is ax
     easy, x = results.sel(instance=EASY), np.log([10, 1e3, 1e6])
     np.testing.assert_allclose(line(ax, "KLB-TS").get_data(), [x, easy.samples[0].mean("run")])
-    np.testing.assert_allclose(line(ax, "4 U").get_ydata(), 4 * easy.upper_bound.item() * x)
-    lower = easy.characteristic_time.item() * np.log(1 / (2.4 * results.delta.values))
-    np.testing.assert_allclose(line(ax, "T*").get_ydata(), lower)
+    fine, upper = line(ax, "4 U").get_data()
+    np.testing.assert_allclose(fine[[0, -1]], x[[0, -1]])
+    np.testing.assert_allclose(upper, 4 * easy.upper_bound.item() * fine)
+    lower = easy.characteristic_time.item() * np.log(1 / (2.4 * np.exp(-fine)))
+    np.testing.assert_allclose(line(ax, "T*").get_data(), [fine, lower])
     band = ax.collections[0].get_paths()[0].vertices[:, 1]
     assert band.max() == pytest.approx(np.quantile(easy.samples[0, -1], 0.95))
     assert "natural" in ax.get_xlabel()
@@ -137,6 +139,22 @@ def test_the_command_needs_only_the_file(options, panels, tmp_path, monkeypatch)
     assert image.shape[1] == 1040 * panels
     # KLB-TS's blue.
     assert (abs(image[..., :3] - [0, 114 / 255, 178 / 255]).max(-1) < 0.01).sum() > 100
+
+
+def test_tracking_finds_an_algorithm_under_any_label(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("klbts_jax.cli.plot.configure_jax", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    algorithms = {
+        "theirs": "klbts",
+        "mine": kb.Compose(kb.FixedSampling([[1, 2]]), kb.KLBStopping()),
+    }
+    kb.sweep(EASY, 0.1, 1, algorithms=algorithms, lower_bound=False, out="a.nc")
+    command = ["plot", "a.nc", "--out", "a.png", "--kind", "tracking", "--algorithm"]
+    main([*command, "theirs"])
+    assert (tmp_path / "a.png").exists()
+    with pytest.raises(SystemExit):
+        main([*command, "mine"])
+    assert "made in Python" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

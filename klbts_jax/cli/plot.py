@@ -1,5 +1,6 @@
 """`klbts plot`: figures from a sweep's file."""
 
+import contextlib
 import json
 from typing import Any
 
@@ -45,6 +46,10 @@ def plot(
 
     check_writable(target := output_path(out, ".png", ".pdf", ".svg"))
     results = on_grid(open_sweep(file))
+    stored = json.loads(results.attrs["settings"])["algorithms"]
+    # A selection that was saved again no longer says which settings go with which label.
+    whole = len(stored) == results.sizes["algorithm"]
+    settings = dict(zip(results.algorithm.values, stored, strict=True)) if whole else {}
     instances = [label for name in instance for label in expand(name)]
     for name, labels in ("instance", instances), ("algorithm", algorithm):
         for label in set(labels) - set(results[name].values):
@@ -66,7 +71,7 @@ def plot(
     for place, panel in enumerate(panels, 1):
         ax = figure.add_subplot(rows, columns, place)
         if kind == "tracking":
-            plots.tracking(_retraced(panel, delta), ax=ax)
+            plots.tracking(_retraced(panel, delta, settings), ax=ax)
             ax.set_title(f"{panel.instance.item()}\n{ax.get_title()}", fontsize="medium")
         else:
             draw = getattr(plots, kind.replace("-", "_"))
@@ -86,8 +91,10 @@ def _split(panels: list[Any], name: str) -> list[Any]:
     return [panel.isel({name: [i]}) for panel in panels for i in range(panel.sizes[name])]
 
 
-def _retraced(results: Any, delta: float | None) -> Any:
+def _retraced(results: Any, delta: float | None, by_label: dict[str, Any]) -> Any:
     """Run 0 once more, with the trace that a sweep does not keep."""
+    from ..algorithms.names import NAMES
+    from ..errors import InputError
     from ..plots.series import choose
     from ..simulation.simulate import simulate
     from ..sweeps.dataset import sweep_instances
@@ -99,8 +106,13 @@ def _retraced(results: Any, delta: float | None) -> Any:
     at: Any = {"budget": results.budget.max().item()} if fixed else {"delta": delta}
     cell = choose(results, instance=None, algorithm=None, **at)
     (mdp,), label = sweep_instances(cell).values(), cell.algorithm.item()
-    (algorithm,) = labelled_algorithms(label, cell.epsilon.item(), fixed).values()
-    if algorithm_settings(algorithm, mdp) not in settings["algorithms"]:
+    for name in sorted(NAMES, key=lambda name: name != label):
+        with contextlib.suppress(InputError):
+            (algorithm,) = labelled_algorithms(name, cell.epsilon.item(), fixed).values()
+            found = algorithm_settings(algorithm, mdp)
+            if found == by_label.get(label) or (name == label and found in settings["algorithms"]):
+                break
+    else:
         raise click.UsageError(f"{label} was made in Python: use klbts_jax.plots.tracking")
     limits = {"max_samples": at.get("budget", settings["max_samples"])}
     limits["max_rounds"] = settings["max_rounds"]

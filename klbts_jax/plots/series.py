@@ -51,9 +51,10 @@ def algorithm_name(results: xr.Dataset) -> str:
 
 def by_algorithm(results: xr.Dataset) -> Iterator[tuple[xr.Dataset, dict[str, Any]]]:
     """Each algorithm's results, with the colour, marker and label of its line."""
-    published, free = list(_PUBLISHED), itertools.count(len(_PUBLISHED))
+    published, free = list(_PUBLISHED.values()), itertools.count(len(_PUBLISHED))
     for index, label in enumerate(results.algorithm.values.tolist()):
-        slot = published.index(label) if label in published else next(free)
+        name = _PUBLISHED.get(label, label)
+        slot = published.index(name) if name in published else next(free)
         runs = results.isel(algorithm=index)
         look = {"color": COLOURS[slot % len(COLOURS)], "marker": _MARKERS[slot % len(_MARKERS)]}
         yield runs, look | {"label": algorithm_name(runs), "markersize": 4}

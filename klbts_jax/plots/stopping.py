@@ -43,7 +43,8 @@ def stopping_times(
         lines.append(line)
     lines += _capped_key(ax, results)
     if bounds:
-        lines += _draw_bounds(ax, x, results, marker="_" if len(x) == 1 else "")
+        fine = np.linspace(x[0], x[-1], 200 if len(x) > 1 else 1)
+        lines += _draw_bounds(ax, fine, fine, results, marker="_" if len(x) == 1 else "")
     ax.set_xlabel("ln(1/δ), natural logarithm")
     _scale(ax, "y", "stopping time τ", log)
     note = f"Mean and 5% to 95% band of {results.sizes['run']:,} runs a point"
@@ -67,13 +68,15 @@ def comparison(results: xr.Dataset, delta: float | None = None, ax: Axes | None 
         ax.vlines(beside, low, high, color=look["color"], linewidth=1 if few else 0.5)
         lines.append(line)
     lines += _capped_key(ax, results)
-    lines += _draw_bounds(ax, x, results, **{"linestyle": "none", "marker": "_"} if few else {})
+    dashes = {"linestyle": "none", "marker": "_"} if few else {}
+    lines += _draw_bounds(ax, x, -np.log(results.delta.item()), results, **dashes)
     if few:
         labels = [str(label) for label in results.instance.values]
         # The folder, or the family and parameters, that all labels share is written once.
         start = os.path.commonprefix([text[:-1] for text in labels])  # noqa: RUF071
         shared = re.sub(r"[^:,/]*$", "", start)
-        wrapped = [textwrap.fill(text[len(shared) :], max(60 // len(x), 8)) for text in labels]
+        width = max(60 // len(x), 8)
+        wrapped = [_wrapped(text[len(shared) :], width) for text in labels]
         ax.set_xticks(x, wrapped, parse_math=False, fontsize="small")
         ax.set_xlabel(textwrap.fill(shared.rstrip(":,"), 60), parse_math=False, fontsize="small")
         ax.set_xlim(0.5, len(x) + 0.5)
@@ -110,6 +113,12 @@ def distribution(
     return finish(ax, lines, title, f"{results.sizes['run']:,} runs each")
 
 
+def _wrapped(label: str, width: int) -> str:
+    """A long label in lines, broken between its parameters where it has some."""
+    parts = re.split(r"(?<=[:,])", label) if len(label) > width else [label]
+    return "\n".join(textwrap.fill(part, width) for part in parts)
+
+
 def _draw_means(ax: Axes, x: Any, runs: xr.Dataset, look: dict[str, Any]) -> tuple[Any, Any, Any]:
     """Draw the means of the cells in which every run stopped, and give their outer quantiles."""
     whole = runs.stopped.all("run")
@@ -126,22 +135,25 @@ def _capped_key(ax: Axes, results: xr.Dataset) -> list[Any]:
     return [key(ax, "not every run stopped: mean τ is higher", **_CAPPED)] if marked else []
 
 
-def _draw_bounds(ax: Axes, x: Any, results: xr.Dataset, **look: Any) -> list[Any]:
+def _draw_bounds(
+    ax: Axes, x: Any, log_confidence: Any, results: xr.Dataset, **look: Any
+) -> list[Any]:
     if "upper_bound" not in results:
         return []
-    log_confidence = -np.log(results.delta)
     # An algorithm with ε > 0 has an easier task, and may go below the lower bound.
     exact = " for ε = 0" if results.epsilon.any() else ""
-    upper = 4 * results.upper_bound * log_confidence
-    lower = results.characteristic_time * (log_confidence - np.log(2.4))
+    upper = 4 * results.upper_bound.values * log_confidence
+    lower = results.characteristic_time.values * (log_confidence - np.log(2.4))
     lines = []
     for values, label, style in (
-        (upper, "4 U ln(1/δ), asymptotic", {"linestyle": "--", "color": "0.5"}),
+        (upper, "4 U ln(1/δ), asymptotic", {"linestyle": "--", "color": "0.65"}),
         (lower, f"T* ln(1/(2.4 δ)), lower bound{exact}", {"linestyle": ":", "color": "black"}),
     ):
         if (shown := np.isfinite(values) & (values > 0)).any():
             merged: Any = style | look
-            lines += ax.plot(x, values.where(shown), label=label, lw=1.2, markersize=22, **merged)
+            lines += ax.plot(
+                x, np.where(shown, values, np.nan), label=label, lw=1.2, markersize=22, **merged
+            )
     return lines
 
 
