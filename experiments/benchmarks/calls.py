@@ -49,9 +49,11 @@ CASES = [
 def entry_point(name: str, instance: str, runs: int) -> dict:
     """In JAX's default precision, for the calls that follow it."""
     mdp = kb.load(instance)
-    timing = first_and_warm(lambda: jax.block_until_ready(CALLS[name](mdp, runs)), 1)
+    found = []
+    timing = first_and_warm(lambda: found.append(jax.block_until_ready(CALLS[name](mdp, runs))), 1)
+    stopped = int(found[0].stopped.sum()) if hasattr(found[0], "stopped") else ""
     shape = f"{mdp.num_states}×{mdp.num_actions}{' sparse' * ('garnet' in instance)}"
-    return {"call": name, "shape": shape, "runs": runs, **timing}
+    return {"call": name, "shape": shape, "runs": runs, "stopped": stopped, **timing}
 
 
 def identify_overhead(states: int, actions: int, samples: int) -> dict:

@@ -23,7 +23,7 @@ def measure() -> list[dict]:
     with tempfile.TemporaryDirectory() as folder:
         for number, command in enumerate(commands):
             cold, again = (
-                python(*KLBTS, *shlex.split(command), folder=folder, cache=str(number))[0]
+                python(*KLBTS, *shlex.split(command), folder=folder, cache=str(number))
                 for _ in range(2)
             )
             shown = command.replace(shlex.quote(str(medium)), getattr(medium, "name", str(medium)))

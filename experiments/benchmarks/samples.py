@@ -7,7 +7,7 @@ import pandas as pd
 
 import klbts_jax as kb
 
-from .timing import paper_instances
+from .timing import in_new_process, paper_instances
 
 ALGORITHMS = {"klbts": kb.KLBTS(), "residual": kb.ResidualTS()}
 
@@ -102,4 +102,4 @@ def gymnasium_rows() -> list[dict]:
 
 
 def measure() -> list[dict]:
-    return [*paper_rows(), mixed_row(), *gymnasium_rows()]
+    return [*in_new_process(paper_rows), in_new_process(mixed_row), *in_new_process(gymnasium_rows)]

@@ -4,7 +4,7 @@ import jax
 
 import klbts_jax as kb
 
-from .timing import family, first_and_warm, isolated
+from .timing import countable, family, first_and_warm, in_new_process, isolated
 
 # Each shape's instance, and enough runs for two or more full chunks.
 SHAPES = {
@@ -17,10 +17,13 @@ SHAPES = {
 OTHER_SHAPES = {
     "1×50, γ = 0.5": (family(1, 50, 0.5), 16_384),
     "3×3, γ = 0.99": (family(3, 3, 0.99), 16_384),
-    "50×4 sparse, γ = 0.99": (family(50, 4, 0.99, branching=2), 512),
-    "200×4 sparse, γ = 0.9": (family(200, 4, 0.9, branching=3), 16),
-    "300×4, γ = 0.9": (family(300, 4, 0.9), 2),
-    "1000×4 sparse, γ = 0.5": (family(1000, 4, 0.5, branching=3), 2),
+}
+# States, actions, γ and next states of a pair, and the runs.
+LARGE_SHAPES = {
+    "50×4 sparse, γ = 0.99": ((50, 4, 0.99, 2), 512),
+    "200×4 sparse, γ = 0.9": ((200, 4, 0.9, 3), 16),
+    "300×4, γ = 0.9": ((300, 4, 0.9), 2),
+    "1000×4 sparse, γ = 0.5": ((1000, 4, 0.5, 3), 2),
 }
 
 
@@ -31,6 +34,8 @@ def against_yardstick(name: str, instance: str, runs: int, residual: bool) -> di
     arrays = mdp.transitions, mdp.rewards, float(mdp.discount)
     yardstick, mean = runs_per_second(*arrays, 0.1, max(runs // 4, 1))
     ours = first_and_warm(lambda: results.append(kb.simulate(mdp, 0.1, runs, progress=False)))
+    if not results[0].stopped.all():
+        raise RuntimeError(f"some runs on {instance} did not stop: choose another --seed")
     row = {
         "shape": name,
         "yardstick_per_second": yardstick,
@@ -67,5 +72,8 @@ def measure() -> list[dict]:
         isolated(against_yardstick, name, *case, name in SHAPES)
         for name, case in (SHAPES | OTHER_SHAPES).items()
     ]
+    for name, (shape, runs) in LARGE_SHAPES.items():
+        instance = in_new_process(countable, *shape)
+        rows.append(isolated(against_yardstick, name, instance, runs, False))
     halves = [(name, instance, runs // 2) for name, (instance, runs) in SHAPES.items()]
     return rows + [isolated(mapped_run, *case, one_core=True) for case in halves]
