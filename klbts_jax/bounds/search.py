@@ -19,9 +19,8 @@ from .laws import Layout
 
 _STEPS = 30
 _MULTIPLIER_STEPS = 24
-# The rival is made better by this share of its gap. Near an end of the reward range the cost grows
-# in proportion to it, however cheap the rest of the move is.
-_OVERSHOOT = 1e-11
+# The rival is made better by enough to raise the cost by about this share.
+_OVERSHOOT = 1e-5
 _SETTLED = 2e-5
 
 
@@ -171,7 +170,8 @@ def descend(layout: Layout, lanes: Lanes, start: Array) -> tuple[Array, Array]:
         cost = (weights * kl_terms(lanes.origin, rows).sum(1)).sum(0)
         better = (advantage > margin) & (cost < last.best_cost)
         best = jnp.where(better[None, None], rows, last.best)
-        target = 2 * margin + _OVERSHOOT * lanes.gap
+        # The multiplier is the cost of a unit of advantage, which is steep at an end of the range.
+        target = 2 * margin + _OVERSHOOT * jnp.fmin(lanes.gap, cost / last.dual.multiplier)
         steady = (abs(cost - last.cost) <= _SETTLED * last.length * cost) & (advantage > margin)
         busy = last.busy & ~(steady & (advantage < 4 * target))
 
