@@ -37,7 +37,7 @@ class _Spread(NamedTuple):
 
     within: Array  # variance of the reward, given the next state
     between: Array  # standard deviation of X's mean given the next state
-    scatter: Array  # the largest standard deviation of a function of S′ whose span is 1
+    scatter: Array  # κ: bounds the standard deviation of (V − V̂)(S′), per unit of drift
     above: Array  # from X's mean to the top of its range
     below: Array  # and to the bottom
     visits: Array
@@ -66,9 +66,9 @@ def certificate(estimate: Estimate) -> Certificate:
     sensitivities = once(ahead - (effects + gain[:, None])[:, :, None])
 
     on_policy = jax.tree.map(lambda table: pick(table, policy), spread)
-    drift = _drift(estimate, on_policy, effects, budget)
+    drift, scatter = _drift(estimate, on_policy, effects, budget)
     own = _radius(spread, spread.above, model.discount * drift, budget)
-    sides = _both_sides(on_policy, model.discount * drift, budget)
+    sides = _both_sides(on_policy._replace(scatter=scatter), model.discount * drift, budget)
     groups = jax.tree.map(lambda x: x[None], own), _weighted(sensitivities, sides)
     widths, (own_part, shared) = largest_sum(groups, budget[None, None])
     return Certificate(widths * _inflation(estimate)[None, None], own_part[0], shared)
@@ -103,7 +103,7 @@ def _spread(estimate: Estimate) -> _Spread:
 
 
 def _radius(spread: _Spread, reach: Array, shift: Array, budget: Array) -> Radius:
-    """The radius for X = R + γ V(S′), where γ (V − V̂) has a span of at most `shift` [R]."""
+    """The radius for X = R + γ V(S′), where γ times the drift is at most `shift` [R]."""
     shift, budget = (jnp.broadcast_to(x, reach.shape) for x in (shift, budget))
     variance = spread.within + (spread.between + shift * spread.scatter) ** 2
     reach = jnp.maximum(reach, 0) + shift + jnp.finfo(reach.dtype).eps + spread.rounding
@@ -127,23 +127,47 @@ def _weighted(weights: Array, sides: Radius) -> Radius:
     return Radius(*chosen).times(abs(weights))
 
 
-def _drift(estimate: Estimate, spread: _Spread, effects: Array, budget: Array) -> Array:
-    """Step 4. If span(V − V̂) ≤ g implies that it is at most F(g) < g, then it is at most F(g)."""
+def _drift(
+    estimate: Estimate, spread: _Spread, effects: Array, budget: Array
+) -> tuple[Array, Array]:
+    """Step 4: u [R] and κ [S,R]. V − V̂ spans at most u, and deviates by κ u at a policy pair.
+
+    If both bounds for u = g imply both for u = F(g) < g, then the latter hold.
+    """
     centred = effects - sum_over(effects, 1)[:, None] / len(effects)
     signed = once(jnp.stack([centred, -centred], 1))
+    local = _deviations(estimate, centred)
 
-    def attempt(carry: tuple[Array, ...], _: None) -> tuple[Any, None]:
-        proved, guess, last_guess, last_image = carry
-        sides = _both_sides(spread, estimate.model.discount * guess, budget)
+    def attempt(carry: tuple[Array, ...], number: Array) -> tuple[Any, None]:
+        proved, scatter, guess, last_guess, last_image = carry
+        shift = estimate.model.discount * guess
+        sides = _both_sides(spread._replace(scatter=scatter), shift, budget)
+        either = Radius(sides.base.max(0)[:, None], sides.scale.min(0)[:, None])
         excursions = largest_sum([_weighted(signed, sides)], budget[None, None])[0]
-        image = sum_over(max_over(excursions, 1), 0) * _inflation(estimate)
+        deviations = largest_sum([either.times(local)], budget[None])[0]
+        image = sum_over(max_over(excursions, 1), 0)
+        # The first guess is 0, where the scatter plays no part and can still be chosen.
+        chosen = jnp.fmin(deviations / image[None], spread.scatter)
+        scatter = jnp.where(number == 0, chosen, scatter)
+        claimed = jnp.where(scatter < spread.scatter, deviations / scatter, 0)
+        image = jnp.maximum(image, max_over(claimed, 0)) * _inflation(estimate)
         proved = jnp.where(image < guess, jnp.minimum(image, proved), proved)
         # F is nearly affine, so try just above the fixed point of its secant.
         slope = jnp.where(guess == last_guess, 0.5, (image - last_image) / (guess - last_guess))
         fixed = jnp.where(slope < 1, 1.1 * (image - slope * guess) / (1 - slope), proved)
         following = jnp.where(fixed > 0, jnp.minimum(fixed, proved), proved)
-        return (proved, following, guess, image), None
+        return (proved, scatter, following, guess, image), None
 
     widest = estimate.model.horizon + span(estimate.best.relative)
     zero = jnp.zeros_like(widest)
-    return lax.scan(attempt, (widest, zero, zero, zero), length=3)[0][0]
+    start = widest, spread.scatter, zero, zero, zero
+    proved, scatter, *_ = lax.scan(attempt, start, jnp.arange(3))[0]
+    return proved, jnp.where((proved < widest)[None], scatter, spread.scatter)
+
+
+def _deviations(estimate: Estimate, columns: Array) -> Array:
+    """Standard deviations [J,S,R] of `columns` [J,S,R] over the next state of each policy pair."""
+    model = estimate.model._replace(transitions=estimate.model.rows(estimate.best.policy)[:, None])
+    mean, square = (model.expected_each(x)[:, :, 0] for x in (columns, columns**2))
+    rounding = 4 * (len(columns) + 2) * jnp.finfo(mean.dtype).eps
+    return once(jnp.sqrt(jnp.maximum(square - mean**2, 0) + rounding * square + rounding**2))
