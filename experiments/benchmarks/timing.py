@@ -31,7 +31,7 @@ def first_and_warm(call: Callable[[], Any], repeats: int = 2) -> dict:
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(function, *arguments).result(timeout=900)
 
 
@@ -76,6 +76,10 @@ KLBTS = "-c", "from klbts_jax.cli import main; main()"
 
 def python(*arguments: str, folder: str, cache: str = "cache") -> dict:
     """Run Python in `folder`, and give its time and peak memory."""
+    return in_new_process(_python, arguments, folder, cache)
+
+
+def _python(arguments: tuple[str, ...], folder: str, cache: str) -> dict:
     settings = os.environ | {"JAX_COMPILATION_CACHE_DIR": os.path.join(folder, cache)}
     command, start = [sys.executable, *arguments], time.perf_counter()
     with subprocess.Popen(command, cwd=folder, env=settings, stdout=subprocess.DEVNULL) as process:
@@ -86,6 +90,6 @@ def python(*arguments: str, folder: str, cache: str = "cache") -> dict:
 
 
 def peak_megabytes(usage: resource.struct_rusage | None = None) -> float:
-    """By default of this process. A child starts from its parent's, so the driver stays small."""
+    """By default of this process. One that is spawned, and not forked, inherits its parent's."""
     usage = usage or resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import importlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
+from threadpoolctl import ThreadpoolController
 
 from ..algorithms.progress import Status
 from ..algorithms.protocol import Algorithm
@@ -115,8 +117,11 @@ def _chunk(devices: tuple[Any, ...], trace: int) -> Callable[..., Run]:
         problem = job.problem._replace(log_confidence=log_confidence)
         return run_together(key, job._replace(problem=problem, budget=budget, status=status), trace)
 
+    # Chunks keep the cores busy. Splitting a small kernel between them only makes it wait.
+    unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    compiled = functools.partial(jax.jit, compiler_options=unsplit)
     if len(devices) == 1:
-        return jax.jit(chunk)
+        return compiled(chunk)
 
     def sharded(*inputs: Any) -> Run:
         shared, split = PartitionSpec(), PartitionSpec("runs")
@@ -129,7 +134,7 @@ def _chunk(devices: tuple[Any, ...], trace: int) -> Callable[..., Run]:
             check_vma=False,
         )(*inputs)
 
-    return jax.jit(sharded)
+    return compiled(sharded)
 
 
 def default_threads() -> int:
@@ -143,7 +148,8 @@ def in_parallel(
 ) -> Iterator[T]:
     """`work` on each task, in order. Only a few run ahead, so memory and Ctrl-C stay prompt."""
     threads = default_threads() if threads is None else as_count("threads", threads)
-    pool = ThreadPoolExecutor(threads)
+    # The chunks use every core, and LAPACK's own threads would spin against them.
+    pool, limit = ThreadPoolExecutor(threads), _native_threads().limit(limits=1, user_api="blas")
     try:
         waiting: collections.deque[Any] = collections.deque()
         for task in tasks:
@@ -154,3 +160,11 @@ def in_parallel(
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+        limit.restore_original_limits()
+
+
+@functools.cache
+def _native_threads() -> ThreadpoolController:
+    # JAX calls SciPy's LAPACK, which must be loaded before it can be found.
+    importlib.import_module("scipy.linalg")
+    return ThreadpoolController()
