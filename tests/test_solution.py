@@ -24,12 +24,39 @@ def test_values_are_the_best_of_all_policies(seed, shape, discount, sparse):
     np.testing.assert_allclose(solution.q_values, r + discount * p @ values, rtol=1e-10)
 
 
-def test_a_model_solved_by_lapack_matches_the_reference(x64):
-    p, r = reference.random_arrays(0, 40, 3, sparse=True)
-    policy, _, gaps = reference.solve(p, r, 0.95)
-    solution = kb.solve(kb.MDP(p, r, 0.95))
+def slow_mixing(p, leak):
+    """Two halves that mix fast inside, and reach each other with a chance of about `leak`."""
+    half = np.arange(len(p)) < len(p) // 2
+    p = p * np.where(half[:, None, None] == half, 1, leak)
+    return p / p.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-200])
+@pytest.mark.parametrize("kind", ["dense", "sparse", "split"])
+def test_large_models_match_the_reference(x64, kind, unit):
+    p, r = reference.random_arrays(0, 40, 3, sparse=kind == "sparse")
+    p = slow_mixing(p, 1e-9) if kind == "split" else p
+    policy, values, gaps = reference.solve(p, r, 0.95)
+    solution = kb.solve(kb.MDP(p, r * unit, 0.95))
     np.testing.assert_array_equal(solution.policy, policy)
-    np.testing.assert_allclose(solution.gaps, gaps, atol=1e-11)
+    np.testing.assert_allclose(solution.values / unit, values, rtol=1e-13)
+    np.testing.assert_allclose(solution.gaps / unit, gaps, atol=1e-11)
+
+
+def test_a_batch_of_large_models_has_each_ones_gradient(x64):
+    arrays = [reference.random_arrays(seed, 40, 3, sparse=seed > 0) for seed in range(2)]
+    batch = kb.stack(kb.MDP(p, r, 0.9) for p, r in arrays)
+    slopes = jax.grad(lambda batch: jax.vmap(kb.solve)(batch).values[:, 0].sum())(batch).rewards
+    for (p, r), slope in zip(arrays, slopes, strict=True):
+        policy = reference.solve(p, r, 0.9)[0]
+        occupancy = np.linalg.inv(np.eye(40) - 0.9 * p[np.arange(40), policy])[0]
+        np.testing.assert_allclose(slope, np.eye(3)[policy] * occupancy[:, None], atol=1e-12)
+
+
+def test_rows_that_a_transformation_left_unnormalised_count_as_their_proportions(x64):
+    mdp = kb.MDP(*reference.random_arrays(0, 40, 3), 0.95)
+    scaled = jax.tree.map(lambda x: x * np.array([[[1], [2], [3]]]) if x.ndim == 3 else x, mdp)
+    np.testing.assert_allclose(kb.solve(scaled).values, kb.solve(mdp).values, rtol=1e-13)
 
 
 def test_float32_gaps_stay_accurate_near_a_discount_of_one():

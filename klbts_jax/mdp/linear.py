@@ -34,6 +34,27 @@ def evaluate(transitions: Array, discount: Array, rewards: Array) -> tuple[Array
     return jnp.where(last[:, None], 0, solution), solution[-1]
 
 
+def evaluate_by_sweeps(transitions: Array, discount: Array, rewards: Array) -> tuple[Array, Array]:
+    """`evaluate` for one model, outside derivatives. A chain that mixes fast needs no LU.
+
+    Sweeps go on while each cuts the residual to a third, and count only if it reaches rounding.
+    """
+    eps, tiny = jnp.finfo(rewards.dtype).eps, jnp.finfo(rewards.dtype).tiny
+
+    def sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        relative, _, error, _ = carry
+        values = rewards + discount * jnp.matmul(transitions, relative, precision="highest")
+        scale = abs(rewards).max() + abs(relative).max()
+        residual = abs(values - values[-1:] - relative).max()
+        return values - values[-1:], values[-1], residual / (scale + tiny) / eps, error
+
+    start: tuple[Array, ...] = 0 * rewards, rewards[-1], 10 / eps + 0 * discount, jnp.inf + discount
+    *found, error, _ = lax.while_loop(lambda c: (c[2] > 1) & (3 * c[2] < c[3]), sweep, start)
+    return lax.cond(
+        error <= 2, lambda: tuple(found), lambda: evaluate(transitions, discount, rewards)
+    )
+
+
 def solve_system(system: Array, right: Array) -> Array:
     """Solve `system` [N,N,...] for `right` [N,M,...]. The system must need no pivoting."""
     states = len(system)

@@ -1,5 +1,6 @@
 """Exact policy iteration."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,10 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..fusion import SHORT_AXIS, max_over
-from .linear import evaluate
+from .linear import evaluate, evaluate_by_sweeps
 from .model import MDP, single
 from .tables import Tables, one_hot, pick, span, tables
 
+Solver = Callable[[Array, Array, Array], tuple[Array, Array]]
 _MOST_SWEEPS = 24
 _LARGEST_IN_LOCKSTEP = 16
 
@@ -48,10 +50,10 @@ class Solution(NamedTuple):
     ties: Array  # [S,A] other actions that are optimal too, to working precision
 
 
-def evaluate_policy(model: Tables, policy: Array) -> Evaluation:
+def evaluate_policy(model: Tables, policy: Array, solver: Solver = evaluate) -> Evaluation:
     """Evaluate `policy` [S,...] exactly. Differentiable in the model."""
     rewards = pick(model.rewards, policy)
-    columns = evaluate(model.rows(policy), model.discount, rewards[:, None])
+    columns = solver(model.rows(policy), model.discount, rewards[:, None])
     relative, gain = columns[0][:, 0], columns[1][0]
     future = model.discount[None, None] * model.expected(relative)
     gaps = (relative + gain[None])[:, None] - model.rewards - future
@@ -85,13 +87,13 @@ def _first_near(scores: Array, top: Array, rounding: Array) -> Array:
     return (scores >= (top - rounding[None] / 2)[:, None]).argmax(1).astype("int32")
 
 
-def policy_iteration(model: Tables, start: Array) -> Evaluation:
+def policy_iteration(model: Tables, start: Array, solver: Solver = evaluate) -> Evaluation:
     """The optimal policy, from the policy `start` [S,...] of available actions."""
     patience = 2 * len(start) + 32
 
     def improve(carry: tuple[Evaluation, Array, Array]) -> tuple[Evaluation, Array, Array]:
         _, policy, iteration = carry
-        current = evaluate_policy(model, policy)
+        current = evaluate_policy(model, policy, solver)
         # An ill-conditioned solve can err by more than `rounding` and cycle between equal
         # policies. Widening the tolerance after many iterations ends that.
         slack = jnp.exp2(jnp.maximum(iteration - patience, 0).astype(current.gaps.dtype))
@@ -113,13 +115,15 @@ def policy_iteration(model: Tables, start: Array) -> Evaluation:
 @jax.custom_jvp
 def optimum(model: Tables) -> Evaluation:
     """The optimal policy of `model`, with derivatives that hold the policy fixed."""
-
-    def search(model: Tables) -> Evaluation:
+    if len(model.rewards) <= _LARGEST_IN_LOCKSTEP or jax.default_backend() != "cpu":
         return policy_iteration(model, first_guess(model))
+    return _optimum_in_turn(model)
 
-    # Taken in turn, each model of a batch stays in the cache and waits for no other's iterations.
-    in_turn = len(model.rewards) > _LARGEST_IN_LOCKSTEP and jax.default_backend() == "cpu"
-    return (jax.custom_batching.sequential_vmap(search) if in_turn else search)(model)
+
+@jax.custom_batching.sequential_vmap
+def _optimum_in_turn(model: Tables) -> Evaluation:
+    # Each model of a batch stays in the cache, and waits for no other's iterations.
+    return policy_iteration(model, first_guess(model), evaluate_by_sweeps)
 
 
 @optimum.defjvp
