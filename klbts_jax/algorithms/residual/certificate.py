@@ -130,7 +130,7 @@ def _weighted(weights: Array, sides: Radius) -> Radius:
 def _drift(
     estimate: Estimate, spread: _Spread, effects: Array, budget: Array
 ) -> tuple[Array, Array]:
-    """Step 4: u [R] and κ [S,R]. V − V̂ spans at most u, and deviates by κ u at a policy pair.
+    """Step 4: u [R] and κ [S,R]. The span of V − V̂ is at most u, and its deviations at most κ u.
 
     If both bounds for u = g imply both for u = F(g) < g, then the latter hold.
     """
