@@ -20,6 +20,7 @@ _COLUMNS = {plain(name): name for name in Rows._fields + SETTINGS} | {
     "prob": "probability",
     "terminated": "terminal",
     "done": "terminal",
+    "episodeend": "terminal",
     "gamma": "discount",
 }
 _TITLE_LINES = 100
@@ -69,6 +70,9 @@ def _find_header(file: TextIO) -> tuple[int, str, list[str | None]]:
             titles = next(csv.reader([text[:100_000]], delimiter=delimiter, skipinitialspace=True))
             header = [_COLUMNS.get(plain(title)) for title in titles]
             missing = [name for name in _REQUIRED if name not in header]
+            # UTF-16 has a NUL beside each letter, which `plain` drops.
+            if "\0" in text:
+                continue
             if missing:
                 if len(missing) < nearest[0]:
                     nearest = len(missing), line, f"the header has no column {', '.join(missing)}"

@@ -110,6 +110,7 @@ def bandit(means: Any = (0.5, 0.45, 0.4), discount: Any = 0.0) -> MDP:
     MDP(states=1, actions=2, rewards='bernoulli')
     """
     means = as_array("means", means)
+    means = means if means.ndim else means[None]
     if means.ndim != 1:
         raise InputError("means must be a list of numbers, such as 0.5/0.45/0.4")
     return MDP(np.ones((1, len(means), 1)), means[None], discount)

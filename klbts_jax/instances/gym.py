@@ -62,7 +62,7 @@ def load_gym(spec: str, **options: Any) -> MDP:
     try:
         import gymnasium
     except ImportError:
-        raise InputError("gym: instances need Gymnasium: pip install gymnasium") from None
+        raise InputError("gym: instances need Gymnasium: pip install 'klbts-jax[gym]'") from None
     # The name itself may hold a colon, as in `module:Name-v0`.
     name, *text = re.split(r":(?=[^:]*=)", spec, maxsplit=1)
     parameters = parse_parameters("".join(text))
