@@ -9,7 +9,7 @@ import klbts_jax as kb
 from klbts_jax.algorithms.protocol import Problem
 from klbts_jax.algorithms.residual import certificate, radii
 from klbts_jax.algorithms.rules import Estimate
-from klbts_jax.mdp.solution import evaluate_policy
+from klbts_jax.mdp.evaluation import evaluate_policy
 from klbts_jax.mdp.statistics import Statistics
 
 from . import reference

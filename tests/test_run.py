@@ -121,3 +121,12 @@ def test_importing_changes_no_jax_setting():
         "assert all(jax.config.values[name] == value for name, value in before.items())"
     )
     assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
+
+
+def test_rewards_that_float32_cannot_tell_apart_are_never_certified():
+    mapped = jax.jit(jax.vmap(kb.run, (0, None, None, None)))
+    keys = jax.random.split(jax.random.key(0), 32)
+    for offset, gap, epsilon in (1e7, 0.06, 0.01), (1e6, 0.06, 0.01), (5e4, 0.003, 0.001):
+        means = [[offset + 0.5 - gap / 2, offset + 0.5 + gap / 2]]
+        mdp = kb.MDP([[[1.0], [1.0]]], means, 0, reward_range=(offset, offset + 1))
+        assert (mapped(keys, mdp, 0.01, kb.ResidualTS(epsilon)).status == kb.Status.PRECISION).all()

@@ -62,13 +62,13 @@ def test_rows_that_a_transformation_left_unnormalised_count_as_their_proportions
 def test_float32_gaps_stay_accurate_near_a_discount_of_one():
     p, r = reference.random_arrays(1, 4, 3)
     gaps = reference.solve(p, r, 0.9999)[2]
-    np.testing.assert_allclose(kb.solve(kb.MDP(p, r, 0.9999)).gaps, gaps, atol=1e-6)
+    np.testing.assert_allclose(jax.jit(kb.solve)(kb.MDP(p, r, 0.9999)).gaps, gaps, atol=1e-6)
 
 
 @pytest.mark.parametrize("nudge", [0.0, 1e-16, 1e-8])
 def test_ties_and_near_ties_end_and_are_reported(nudge):
     p, _ = reference.random_arrays(2, 4, 3)
-    solution = kb.solve(kb.MDP(p, 0.5 + nudge * np.arange(12).reshape(4, 3) / 12, 0.9))
+    solution = jax.jit(kb.solve)(kb.MDP(p, 0.5 + nudge * np.arange(12).reshape(4, 3) / 12, 0.9))
     np.testing.assert_allclose(solution.values, 5, rtol=1e-5)
     assert solution.ties.sum() == 8
 
@@ -76,7 +76,7 @@ def test_ties_and_near_ties_end_and_are_reported(nudge):
 def test_a_huge_penalty_on_one_action_does_not_blur_the_others():
     p, r = reference.random_arrays(3, 4, 3)
     r[:, 2] = -1e9
-    solution = kb.solve(kb.MDP(p, r, 0.9))
+    solution = jax.jit(kb.solve)(kb.MDP(p, r, 0.9))
     np.testing.assert_array_equal(solution.policy, reference.solve(p[:, :2], r[:, :2], 0.9)[0])
     assert not solution.ties.any()
 
@@ -96,3 +96,54 @@ def test_a_batch_gives_each_models_own_solution(x64):
     np.testing.assert_allclose(jax.vmap(kb.solve)(batch).values, expected, rtol=1e-12)
     with pytest.raises(kb.InputError, match="vmap"):
         kb.solve(batch)
+
+
+def mapped(function, mdp):
+    """The result under `jit` and `vmap`, where the working precision is all there is."""
+    return jax.tree.map(lambda x: x[0], jax.jit(jax.vmap(function))(kb.stack([mdp])))
+
+
+@pytest.mark.parametrize("bits", [64, 32])
+def test_a_tie_between_chains_that_never_meet(bits):
+    solve = jax.jit(kb.solve)
+    for seed in range(20):
+        rows, paid = (x[:, 0] for x in reference.random_arrays(seed, 4, 1))
+        order = np.random.default_rng(seed).permutation(4)
+        p, r = np.zeros((9, 2, 9)), np.full((9, 2), -np.inf)
+        p[1:5, 0, 1:5], p[5:, 0, 5:] = rows, rows[np.ix_(order, order)]
+        p[0, 0, 1 + order[0]] = p[0, 1, 5] = 1
+        r[0], r[1:5, 0], r[5:, 0] = 0, paid, paid[order]
+        with jax.enable_x64(bits == 64):
+            assert solve(kb.MDP(p, r, 0.999)).ties.sum() == 1
+
+
+@pytest.mark.parametrize(("bits", "penalty"), [(64, -1e12), (32, -1000)])
+def test_a_costly_state_does_not_blur_those_that_avoid_it(bits, penalty):
+    p = np.zeros((3, 2, 3))
+    p[0, 0, 0] = p[0, 1, 1] = p[1, :, 0] = p[2, :, 2] = 1
+    mdp = kb.MDP(p, [[0.5, 0], [1.9, -np.inf], [penalty, -np.inf]], 0.999)
+    with jax.enable_x64(bits == 64):
+        solution = mapped(kb.solve, mdp)
+    assert (solution.policy[0], solution.ties.any()) == (1, False)
+    assert float(solution.values[0]) == pytest.approx(0.999 * 1.9 / (1 - 0.999**2), rel=1e-4)
+
+
+def test_the_slope_in_the_discount_is_right_beside_a_tie(x64):
+    p, r = reference.random_arrays(5, 4, 1)
+    mdp = kb.MDP(np.tile(p, (1, 2, 1)), np.tile(r, 2), 0.9)
+    slopes = jax.jacfwd(lambda discount: kb.solve(mdp.replace(discount=discount)).values)(0.9)
+    inverse = np.linalg.inv(np.eye(4) - 0.9 * p[:, 0])
+    np.testing.assert_allclose(slopes, inverse @ p[:, 0] @ inverse @ r[:, 0], rtol=1e-10)
+
+
+def test_concrete_models_keep_their_digits_in_32_bit_mode():
+    p, r = reference.random_arrays(6, 4, 3)
+    patient = kb.solve(kb.MDP(p, r, 1 - 1e-8)).values
+    np.testing.assert_allclose(patient, reference.brute_force_values(p, r, 1 - 1e-8), rtol=1e-6)
+    plain = kb.MDP(p, r, 0.9)
+    shifted = kb.MDP(p, r + 1e6, 0.9, reward_range=(1e6, 1e6 + 1))
+    solution = kb.solve(shifted)
+    assert solution.gaps.dtype == "float32"
+    np.testing.assert_allclose(solution.gaps, reference.solve(p, r, 0.9)[2], atol=1e-6)
+    np.testing.assert_allclose(kb.upper_bound(shifted), kb.upper_bound(plain), rtol=1e-5)
+    np.testing.assert_array_equal(jax.jit(lambda: kb.solve(shifted).gaps)(), solution.gaps)

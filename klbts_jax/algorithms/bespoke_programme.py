@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..mdp.evaluation import Evaluation
 from ..mdp.linear import solve_system
-from ..mdp.solution import Evaluation, policy_iteration
+from ..mdp.solution import policy_iteration
 from ..mdp.statistics import count_limit
 from ..mdp.tables import Tables, indices
 

@@ -30,7 +30,7 @@ class Status(enum.IntEnum):
 _REASONS = {
     Status.STOPPED: "met the stopping rule",
     Status.BUDGET: "used the whole sample budget",
-    Status.PRECISION: "ran out of precision: counts are exact below 2^31 in 32 bits and 2^53 in 64",
+    Status.PRECISION: "ran out of precision in the rewards, or in counts at 2^31 (2^53 in 64 bits)",
     Status.TIED: "optimal actions tie, so exact identification cannot stop: use ResidualTS with "
     "epsilon > 0 (--algorithm residual --epsilon E)",
     Status.ROUNDS: "reached the limit on rounds",

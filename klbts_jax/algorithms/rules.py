@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..mdp.model import MDP
 from ..mdp.solution import policy_iteration
 from ..mdp.statistics import Statistics
-from ..mdp.tables import reward_width
+from ..mdp.tables import reward_rounding, reward_width
 from . import tracking
 from .protocol import Algorithm, Component, Decision, Problem, static
 
@@ -25,7 +25,8 @@ class Estimate:
         self.problem, self.statistics = problem, statistics
         self.visits = jnp.maximum(statistics.visits.astype(float), 1)  # [S,A,R], at least 1
         self.model = problem.empirical(statistics)
-        self.best = policy_iteration(self.model, start)
+        best = policy_iteration(self.model, start)
+        self.best = best._replace(rounding=best.rounding + reward_rounding(problem.reward_range))
         # [R] the advantage over the policy that the stopping rule would tolerate.
         self.slack = jnp.zeros_like(problem.discount)
         self._derived: dict[Any, Any] = {}

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..errors import InputError
+from ..mdp.evaluation import evaluate_closely
 from ..mdp.model import MDP, Outcomes, single
-from ..mdp.solution import evaluate_policy, optimum
+from ..mdp.precision import precisely
+from ..mdp.solution import optimum
 from ..mdp.tables import tables
 
 
@@ -22,19 +24,17 @@ def kl_divergence(mdp: MDP, other: MDP) -> Array:
     >>> f"{kl_divergence(fair, fair.replace(rewards=[[0.5, 0.5]]))[0, 1]:.4f}"
     '0.6931'
     """
-    return _kl_divergence(*_comparable(mdp, other))
+    return precisely(_kl_divergence, *_comparable(mdp, other))
 
 
 def is_alternative(mdp: MDP, other: MDP) -> Array:
     """Whether the optimal policy of `mdp` is suboptimal in `other`, by more than rounding.
 
-    The alternatives of `characteristic_time` are too close for float32: check them in 64 bits.
-
     >>> bandit = MDP([[[1.0], [1.0]]], [[0.2, 0.7]], discount=0.5)
     >>> bool(is_alternative(bandit, bandit.replace(rewards=[[0.5, 0.4]])))
     True
     """
-    return _is_alternative(*_comparable(mdp, other))
+    return precisely(_is_alternative, *_comparable(mdp, other))
 
 
 def kl_terms(p: Any, q: Any, xp: Any = jnp) -> Any:
@@ -62,9 +62,9 @@ def _comparable(mdp: MDP, other: MDP) -> tuple[MDP, MDP]:
 @jax.jit
 def _is_alternative(mdp: MDP, other: MDP) -> Array:
     model = tables(other)
-    kept = evaluate_policy(model, optimum(tables(mdp)).policy)
+    kept = evaluate_closely(model, optimum(tables(mdp)).policy)
     missing = (kept.chosen & ~model.available & ~model.terminal[:, None]).any()
-    return missing | (kept.rivals(model) & (kept.gaps < -kept.rounding)).any()
+    return missing | (kept.rivals(model) & (kept.gaps < 0)).any()
 
 
 @jax.jit

@@ -12,8 +12,10 @@ from jax import Array
 
 from ..errors import InputError, as_number
 from ..mdp.checks import Names, as_array, is_traced, refuse
+from ..mdp.evaluation import Evaluation
 from ..mdp.model import MDP, single
-from ..mdp.solution import Evaluation, optimum
+from ..mdp.precision import precisely
+from ..mdp.solution import optimum
 from ..mdp.tables import Tables, reward_width, tables
 from .extrema import EXACT, Extrema, power, smooth_extrema
 
@@ -91,7 +93,7 @@ def hardness_terms(
 
 def hardness(mdp: MDP) -> Hardness:
     """T1 to T4 and Δ_min of `mdp`. With tied optimal actions Δ_min is 0 and T3 is infinite."""
-    return unfloored(floored_hardness(single(mdp)))
+    return precisely(lambda plain: unfloored(floored_hardness(plain)), single(mdp))
 
 
 def upper_bound(mdp: MDP, allocation: Any = None) -> Array:
@@ -105,7 +107,8 @@ def upper_bound(mdp: MDP, allocation: Any = None) -> Array:
     >>> float(upper_bound(MDP([[[1.0], [1.0]]], [[0.0, 1.0]], discount=0.0)).round(3))
     8.0
     """
-    return _upper_bound(single(mdp), None if allocation is None else as_allocation(mdp, allocation))
+    plain, weights = single(mdp), None if allocation is None else as_allocation(mdp, allocation)
+    return precisely(_upper_bound, plain, weights)
 
 
 def smooth_upper_bound(mdp: MDP, allocation: Any = None, error: Any = 0.1) -> Array:
@@ -118,17 +121,17 @@ def smooth_upper_bound(mdp: MDP, allocation: Any = None, error: Any = 0.1) -> Ar
     if not is_traced(error) and not 0 < as_number("error", error) < np.inf:
         raise InputError(f"error must be positive and finite, not {error}")
     plain, weights = single(mdp), None if allocation is None else as_allocation(mdp, allocation)
-    return _upper_bound(plain, weights, smooth_extrema(mdp.rewards.size, error))
+    return precisely(_upper_bound, plain, weights, smooth_extrema(mdp.rewards.size, error))
 
 
 def optimal_allocation(mdp: MDP) -> Array:
     """ω̄ [S,A], the allocation that minimises U(φ,ω)."""
-    return _optimal_allocation(single(mdp))
+    return precisely(_optimal_allocation, single(mdp))
 
 
 def minimax_rate(mdp: MDP) -> Array:
     """SA / (Δ_min² (1−γ)³), with SA the number of pairs that must be learnt."""
-    return minimax_rate_of(single(mdp), floored_hardness(single(mdp)))
+    return precisely(lambda plain: minimax_rate_of(plain, floored_hardness(plain)), single(mdp))
 
 
 def as_allocation(mdp: MDP, allocation: Any) -> Any:

@@ -1,6 +1,7 @@
 """Exact policy iteration."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,36 +9,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..fusion import SHORT_AXIS, max_over
-from .linear import evaluate, evaluate_by_sweeps
+from .evaluation import Evaluation, evaluate_closely, evaluate_policy
+from .linear import evaluate_by_sweeps
 from .model import MDP, single
-from .tables import Tables, one_hot, pick, span, tables
+from .precision import precisely
+from .tables import Tables, span, tables
 
-Solver = Callable[[Array, Array, Array], tuple[Array, Array]]
+Evaluator = Callable[[Tables, Array], Evaluation]
 _MOST_SWEEPS = 24
 _LARGEST_IN_LOCKSTEP = 16
-
-
-class Evaluation(NamedTuple):
-    """A policy's values V = relative + gain / (1−γ), and each action's gap to them."""
-
-    policy: Array  # [S,...]
-    relative: Array  # [S,...]
-    gain: Array  # [...]
-    gaps: Array  # [S,A,...] V(s) − Q(s,a), finite even for unavailable actions
-    rounding: Array  # [...] gaps below this cannot be told from 0
-
-    @property
-    def chosen(self) -> Array:
-        """[S,A,...] mask of the policy's pairs."""
-        return one_hot(self.policy, self.gaps.shape[1])
-
-    def rivals(self, model: Tables) -> Array:
-        """[S,A,...] mask of the available pairs that the policy does not take."""
-        return model.available & ~self.chosen
-
-    def ties(self, model: Tables) -> Array:
-        """[S,A,...] mask of the rivals that are as good as the policy, to working precision."""
-        return self.rivals(model) & (self.gaps <= self.rounding[None, None])
 
 
 class Solution(NamedTuple):
@@ -48,18 +28,6 @@ class Solution(NamedTuple):
     q_values: Array  # [S,A] Q*, −inf where the action is unavailable
     gaps: Array  # [S,A] V* − Q*, inf where the action is unavailable
     ties: Array  # [S,A] other actions that are optimal too, to working precision
-
-
-def evaluate_policy(model: Tables, policy: Array, solver: Solver = evaluate) -> Evaluation:
-    """Evaluate `policy` [S,...] exactly. Differentiable in the model."""
-    rewards = pick(model.rewards, policy)
-    columns = solver(model.rows(policy), model.discount, rewards[:, None])
-    relative, gain = columns[0][:, 0], columns[1][0]
-    future = model.discount[None, None] * model.expected(relative)
-    gaps = (relative + gain[None])[:, None] - model.rewards - future
-    precision = jnp.finfo(gaps.dtype)
-    scale = lax.stop_gradient(abs(rewards).max(0) + span(relative))
-    return Evaluation(policy, relative, gain, gaps, 8 * precision.eps * scale)
 
 
 def first_guess(model: Tables) -> Array:
@@ -87,13 +55,15 @@ def _first_near(scores: Array, top: Array, rounding: Array) -> Array:
     return (scores >= (top - rounding[None] / 2)[:, None]).argmax(1).astype("int32")
 
 
-def policy_iteration(model: Tables, start: Array, solver: Solver = evaluate) -> Evaluation:
+def policy_iteration(
+    model: Tables, start: Array, evaluator: Evaluator = evaluate_policy
+) -> Evaluation:
     """The optimal policy, from the policy `start` [S,...] of available actions."""
     patience = 2 * len(start) + 32
 
     def improve(carry: tuple[Evaluation, Array, Array]) -> tuple[Evaluation, Array, Array]:
         _, policy, iteration = carry
-        current = evaluate_policy(model, policy, solver)
+        current = evaluator(model, policy)
         # An ill-conditioned solve can err by more than `rounding` and cycle between equal
         # policies. Widening the tolerance after many iterations ends that.
         slack = jnp.exp2(jnp.maximum(iteration - patience, 0).astype(current.gaps.dtype))
@@ -116,20 +86,32 @@ def policy_iteration(model: Tables, start: Array, solver: Solver = evaluate) -> 
 def optimum(model: Tables) -> Evaluation:
     """The optimal policy of `model`, with derivatives that hold the policy fixed."""
     if len(model.rewards) <= _LARGEST_IN_LOCKSTEP or jax.default_backend() != "cpu":
-        return policy_iteration(model, first_guess(model))
-    return _optimum_in_turn(model)
-
-
-@jax.custom_batching.sequential_vmap
-def _optimum_in_turn(model: Tables) -> Evaluation:
+        return _search(model, evaluate_policy)
     # Each model of a batch stays in the cache, and waits for no other's iterations.
-    return policy_iteration(model, first_guess(model), evaluate_by_sweeps)
+    by_sweeps = partial(evaluate_policy, solver=evaluate_by_sweeps)
+    return jax.custom_batching.sequential_vmap(lambda model: _search(model, by_sweeps))(model)
+
+
+def _search(model: Tables, evaluator: Evaluator) -> Evaluation:
+    best = policy_iteration(model, first_guess(model), evaluator)
+    # An error of `rounding` in each Bellman equation moves a gap by at most 2H times as much.
+    doubt = best.rivals(model) & (best.gaps <= (2 * model.horizon * best.rounding)[None, None])
+
+    def settle(carry: tuple[Evaluation, Array]) -> tuple[Evaluation, Array]:
+        return policy_iteration(model, carry[0].policy, evaluate_closely), jnp.array(False)
+
+    # Under `vmap`, `cond` would do this work even if no model had a close call.
+    return lax.while_loop(lambda carry: carry[1], settle, (best, doubt.any()))[0]
 
 
 @optimum.defjvp
 def _optimum_jvp(primals: tuple[Tables], tangents: tuple[Tables]) -> tuple[Evaluation, Evaluation]:
     best = optimum(*primals)
-    return best, jax.jvp(lambda model: evaluate_policy(model, best.policy), primals, tangents)[1]
+
+    def held(model: Tables) -> Evaluation:
+        return evaluate_policy(model, best.policy).centred(model, -best.relative[-1])
+
+    return best, jax.jvp(held, primals, tangents)[1]
 
 
 def absolute_values(model: Tables, evaluation: Evaluation) -> Array:
@@ -146,7 +128,7 @@ def solve(mdp: MDP) -> Solution:
     >>> solve(MDP([[[1.0], [1.0]]], [[0.25, 0.75]], discount=0.5)).values.tolist()
     [1.5]
     """
-    return _solve(single(mdp))
+    return precisely(_solve, single(mdp))
 
 
 @jax.jit
@@ -161,10 +143,10 @@ def _solve(mdp: MDP) -> Solution:
 
 
 @jax.jit
-def policy_losses(mdp: MDP, policies: Array) -> Array:
-    """max_s V*(s) − V^π(s) [R] for each of the `policies` [S,R], in the user's units."""
+def policy_losses(mdp: MDP, gaps: Array, policies: Array) -> Array:
+    """max_s V*(s) − V^π(s) [R] for each of the `policies` [S,R], from the `gaps` of `solve`."""
     # The loss is the value of being paid one's gaps, which is exactly 0 for an optimal policy.
-    model = tables(mdp)._replace(rewards=jnp.where(mdp.available, _solve(mdp).gaps, 0))
+    model = tables(mdp)._replace(rewards=jnp.where(mdp.available, gaps, 0))
     model = jax.tree.map(lambda x: x[..., None], model)
     regret = evaluate_policy(model, policies)
     return regret.relative.max(0) + regret.gain * model.horizon

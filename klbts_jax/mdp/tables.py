@@ -81,6 +81,11 @@ def reward_width(reward_range: Any) -> Any:
     return width + (width == 0)
 
 
+def reward_rounding(reward_range: Array) -> Array:
+    """How far the working precision can move a reward, in widths of the range."""
+    return jnp.finfo(reward_range.dtype).eps * abs(reward_range).max(0) / reward_width(reward_range)
+
+
 def rescaled(rewards: Any, reward_range: Any) -> Any:
     """Rewards mapped from their range onto [0,1]."""
     return (rewards - reward_range[0]) / reward_width(reward_range)

@@ -101,7 +101,7 @@ class Batch:
             result = jax.device_get(_chunk(self._devices, trace)(self.seed, self._job, *lanes))
             loss = np.zeros(self.chunk_size)
             if np.take_along_axis(self._gaps, result.policy, 1)[:, used].any():
-                loss = np.asarray(policy_losses(self._mdp, result.policy))
+                loss = np.asarray(policy_losses(self._mdp, self._gaps, result.policy))
         fields = result._asdict() | {"loss": loss, "correct": loss <= self.tolerance}
         return jax.tree.map(lambda x: np.moveaxis(x, -1, 0)[: len(entries)], fields)
 

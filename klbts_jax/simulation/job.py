@@ -15,6 +15,7 @@ from ..mdp.checks import is_traced
 from ..mdp.model import MDP, single
 from ..mdp.solution import solve
 from ..mdp.statistics import count_dtype, count_limit
+from ..mdp.tables import reward_rounding
 from .simulator import Simulator, simulator
 
 # Only sample-by-sample tracking comes near this.
@@ -74,7 +75,9 @@ def _settings(
         ]
     ).all()
     tied = ties.any() & jnp.logical_not(algorithm.stops_on_ties)
-    status = jnp.where(valid, jnp.where(tied, Status.TIED, Status.RUNNING), Status.INVALID)
+    blurred = reward_rounding(mdp.reward_range) > 0.01
+    endings = [Status.INVALID, Status.PRECISION, Status.TIED]
+    status = jnp.select([~valid, blurred, tied], endings, Status.RUNNING)
     anytime = budget < count_limit()
     problem = Problem(
         mdp.discount,
@@ -86,4 +89,4 @@ def _settings(
     )
     # One strong dtype for each setting, so that 0, 0.0 and an array share a compilation.
     algorithm = jax.tree.map(lambda leaf: leaf.astype(float), algorithm)
-    return problem, algorithm, budget, rounds, status.astype("int8")
+    return problem, algorithm, budget.clip(0), rounds, status.astype("int8")

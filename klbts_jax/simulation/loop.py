@@ -99,7 +99,7 @@ def run_together(key: Key, job: Job, trace: int = 0, split: Binomial = binomial)
         statistic=jnp.full(runs, jnp.inf),
         allocation=jnp.zeros(request.shape),
         loss_bound=jnp.where(
-            status == Status.INVALID,
+            (status == Status.INVALID) | (status == Status.PRECISION),
             jnp.inf,
             reward_width(problem.reward_range) / (1 - problem.discount),
         ),

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ...fusion import max_over, once, sum_over
-from ...mdp.linear import evaluate
-from ...mdp.tables import indices, pick, span
+from ...mdp.evaluation import responses
+from ...mdp.tables import pick, span
 from ..rules import Estimate
 from .radii import Radius, largest_sum, radius
 
@@ -57,14 +57,7 @@ def certificate(estimate: Estimate) -> Certificate:
     """Step 5: a width is the largest e_sa + Σ_j c_sa(j) e_j that the budget allows."""
     model, policy = estimate.model, estimate.best.policy
     spread, budget = _spread(estimate), estimate.derive(allowance).budget
-    state = indices(len(policy), 1)
-    identity = (state[:, None] == state[None]).astype(float)
-    # M = (I − γ P̂)⁻¹, as relative [S,J,R] + gain [J,R] / (1−γ).
-    relative, gain = evaluate(model.rows(policy), model.discount, identity)
-    effects = jnp.swapaxes(relative, 0, 1)
-    ahead = model.discount[None, None, None] * model.expected_each(effects)
-    sensitivities = once(ahead - (effects + gain[:, None])[:, :, None])
-
+    effects, _, sensitivities = responses(model, policy)
     on_policy = jax.tree.map(lambda table: pick(table, policy), spread)
     drift, scatter = _drift(estimate, on_policy, effects, budget)
     own = _radius(spread, spread.above, model.discount * drift, budget)
