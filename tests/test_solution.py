@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import jax
 import numpy as np
 import pytest
@@ -117,7 +119,7 @@ def test_a_tie_between_chains_that_never_meet(bits):
             assert solve(kb.MDP(p, r, 0.999)).ties.sum() == 1
 
 
-@pytest.mark.parametrize(("bits", "penalty"), [(64, -1e12), (32, -1000)])
+@pytest.mark.parametrize(("bits", "penalty"), [(64, -1e12), (32, -1000), (32, -1e9)])
 def test_a_costly_state_does_not_blur_those_that_avoid_it(bits, penalty):
     p = np.zeros((3, 2, 3))
     p[0, 0, 0] = p[0, 1, 1] = p[1, :, 0] = p[2, :, 2] = 1
@@ -126,6 +128,36 @@ def test_a_costly_state_does_not_blur_those_that_avoid_it(bits, penalty):
         solution = mapped(kb.solve, mdp)
     assert (solution.policy[0], solution.ties.any()) == (1, False)
     assert float(solution.values[0]) == pytest.approx(0.999 * 1.9 / (1 - 0.999**2), rel=1e-4)
+
+
+def exact_gaps(p, r, discount, policy):
+    """The gaps to `policy`, in rational arithmetic."""
+    p, r = (np.vectorize(Fraction, otypes=[object])(x) for x in (p, r))
+    states = np.arange(len(r))
+    system = np.eye(len(r), dtype=int) - Fraction(discount) * p[states, policy]
+    table = np.column_stack([system, r[states, policy]])
+    for k in states:
+        row = table[k] / table[k, k]
+        table = table - table[:, k, None] * row
+        table[k] = row
+    values = table[:, -1]
+    return (values[:, None] - r - Fraction(discount) * p.dot(values)).astype(float)
+
+
+def test_ties_and_policies_are_exact_on_models_full_of_ties(x64):
+    rng = np.random.default_rng(0)
+    for case in range(200):
+        targets = np.where(
+            rng.random((2, 6, 1)) < 0.3, np.arange(6)[:, None], rng.integers(6, size=(2, 6, 3))
+        )
+        p, r = np.eye(6)[targets[: 1 + case % 2]].mean(0), rng.choice([0, 0.3, 0.7, 0.7], (6, 3))
+        if case % 5 == 0:
+            p[-1], r[-1] = np.eye(6)[-1], -1e9
+        discount = (0.9, 0.99, 0.999)[case % 3]
+        solution = jax.device_get(kb.solve(kb.MDP(p, r, discount)))
+        gaps = exact_gaps(p, r, discount, solution.policy)
+        assert gaps.min() >= -1e-12
+        np.testing.assert_array_equal(solution.gaps == 0, abs(gaps) < 1e-12)
 
 
 def test_the_slope_in_the_discount_is_right_beside_a_tie(x64):

@@ -1,13 +1,14 @@
 """A policy's values, and every action's gap to them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ..fusion import once, sum_over
-from .linear import evaluate
+from .linear import evaluate, evaluate_from
 from .tables import Tables, indices, one_hot, pick, span
 
 Solver = Callable[[Array, Array, Array], tuple[Array, Array]]
@@ -26,11 +27,6 @@ class Evaluation(NamedTuple):
     def chosen(self) -> Array:
         """[S,A,...] mask of the policy's pairs."""
         return one_hot(self.policy, self.gaps.shape[1])
-
-    def centred(self, model: Tables, level: Array) -> "Evaluation":
-        """The same values, with the relative ones measured from `level` [...]."""
-        gain = self.gain + (1 - model.discount) * level
-        return self._replace(relative=self.relative - level[None], gain=gain)
 
     def rivals(self, model: Tables) -> Array:
         """[S,A,...] mask of the available pairs that the policy does not take."""
@@ -67,28 +63,33 @@ def evaluate_closely(model: Tables, policy: Array) -> Evaluation:
     that never meet, and a state with a huge penalty says nothing of those that avoid it.
     """
     rough = evaluate_policy(model, policy)
-    nearest_zero = abs(rough.relative + (rough.gain * model.horizon)[None]).argmin(0, keepdims=True)
-    rough = rough.centred(model, jnp.take_along_axis(rough.relative, nearest_zero, 0)[0])
-    gaps, response = _gaps(model, rough.relative, rough.gain), responses(model, policy)
+    # Measured from a huge value, the ordinary ones would lose their digits.
+    nearest_zero = abs(rough.relative + (rough.gain * model.horizon)[None]).argmin(0)
+    response = responses(model, policy, partial(evaluate_from, nearest_zero))
+
+    def values(rewards: Array) -> tuple[Array, Array]:
+        return sum_over(response.relative * rewards[:, None], 0), sum_over(
+            response.gain * rewards, 0
+        )
+
+    # The residuals must belong to these very numbers, and not to copies rounded otherwise.
+    relative, gain = map(once, values(pick(model.rewards, policy)))
+    gaps = _gaps(model, relative, gain)
     residuals = -pick(gaps, policy)
     gaps -= sum_over(response.advantages * residuals[:, None, None], 0)
-    sizes = (abs(rough.relative) + abs(rough.gain)[None])[:, None] + abs(model.rewards)
-    sizes += model.expected(abs(rough.relative))
+    sizes = (abs(relative) + abs(gain)[None])[:, None] + abs(model.rewards)
+    sizes += model.expected(abs(relative))
     sizes += sum_over(abs(response.advantages) * pick(sizes, policy)[:, None, None], 0)
-    return Evaluation(
-        policy,
-        rough.relative + sum_over(response.relative * residuals[:, None], 0),
-        rough.gain + sum_over(response.gain * residuals, 0),
-        jnp.where(abs(gaps) <= 2 * jnp.finfo(gaps.dtype).eps * sizes, 0, gaps),
-        jnp.zeros_like(rough.rounding),
-    )
+    gaps = jnp.where(abs(gaps) <= 2 * jnp.finfo(gaps.dtype).eps * sizes, 0, gaps)
+    change = values(residuals)
+    return Evaluation(policy, relative + change[0], gain + change[1], gaps, 0 * rough.rounding)
 
 
-def responses(model: Tables, policy: Array) -> Responses:
+def responses(model: Tables, policy: Array, solver: Solver = evaluate) -> Responses:
     """How the values of `policy` [S,...], and the advantages over it, follow its rewards."""
     state = indices(len(policy), policy.ndim - 1)
     identity = (state[:, None] == state[None]).astype(model.rewards.dtype)
-    relative, gain = evaluate(model.rows(policy), model.discount, identity)
+    relative, gain = solver(model.rows(policy), model.discount, identity)
     relative = jnp.swapaxes(relative, 0, 1)
     ahead = model.discount[None, None, None] * model.expected_each(relative)
     return Responses(relative, gain, once(ahead - (relative + gain[:, None])[:, :, None]))

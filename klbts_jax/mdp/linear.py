@@ -34,6 +34,21 @@ def evaluate(transitions: Array, discount: Array, rewards: Array) -> tuple[Array
     return jnp.where(last[:, None], 0, solution), solution[-1]
 
 
+def evaluate_from(
+    reference: Array, transitions: Array, discount: Array, rewards: Array
+) -> tuple[Array, Array]:
+    """`evaluate`, with the relative value 0 in the state `reference` [...] and not in the last."""
+    index, last = indices(len(transitions), reference.ndim), len(transitions) - 1
+    swap = jnp.where(
+        index == last, reference[None], jnp.where(index == reference[None], last, index)
+    )
+    transitions = jnp.take_along_axis(
+        jnp.take_along_axis(transitions, swap[:, None], 0), swap[None], 1
+    )
+    relative, gain = evaluate(transitions, discount, jnp.take_along_axis(rewards, swap[:, None], 0))
+    return jnp.take_along_axis(relative, swap[:, None], 0), gain
+
+
 def evaluate_by_sweeps(transitions: Array, discount: Array, rewards: Array) -> tuple[Array, Array]:
     """`evaluate` for one model, outside derivatives. A chain that mixes fast needs no LU.
 

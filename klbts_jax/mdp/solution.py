@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from ..fusion import SHORT_AXIS, max_over
 from .evaluation import Evaluation, evaluate_closely, evaluate_policy
-from .linear import evaluate_by_sweeps
+from .linear import evaluate_by_sweeps, evaluate_from
 from .model import MDP, single
 from .precision import precisely
 from .tables import Tables, span, tables
@@ -109,7 +109,9 @@ def _optimum_jvp(primals: tuple[Tables], tangents: tuple[Tables]) -> tuple[Evalu
     best = optimum(*primals)
 
     def held(model: Tables) -> Evaluation:
-        return evaluate_policy(model, best.policy).centred(model, -best.relative[-1])
+        # Measure from the same state as `best`, where the relative value is 0.
+        solver = partial(evaluate_from, abs(best.relative).argmin(0))
+        return evaluate_policy(model, best.policy, solver)
 
     return best, jax.jvp(held, primals, tangents)[1]
 
