@@ -164,6 +164,19 @@ def test_progress_of_version_1_resumes_and_credits_its_release(tmp_path, compute
     assert results.attrs["written_by"] == f"klbts-jax 0.1.0, JAX 0.10.2, stored; {writer()}"
 
 
+def test_bounds_saved_before_any_run_are_not_computed_again(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    settings = {"delta": 0.1, "runs": 4, "lower_bound": False, "out": tmp_path / "a.nc"}
+    with monkeypatch.context() as patch:
+        patch.setattr(Batch, "compute", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            kb.sweep("bandit:means=0.2/0.8", **settings)
+    monkeypatch.setattr("klbts_jax.sweeps.sweep._facts", lambda *_: pytest.fail("computed again"))
+    assert np.isfinite(kb.sweep("bandit:means=0.2/0.8", **settings).upper_bound).all()
+
+
 def test_another_file_in_the_place_of_the_progress_is_kept(tmp_path):
     (progress := tmp_path / "a.nc.progress").write_text("notes " * 100)
     with pytest.raises(kb.InputError, match="cannot be read"):

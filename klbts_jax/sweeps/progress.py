@@ -45,14 +45,16 @@ class Progress:
                 raise self._refusal("is not a sweep's saved progress: move it away")
             if (version := execute("PRAGMA user_version").fetchone()[0]) != PROGRESS_VERSION:
                 raise self._refusal(f"has format version {version}: upgrade klbts-jax")
-            if not execute("SELECT 1 FROM pieces WHERE kind = 'runs' LIMIT 1").fetchall():
-                execute("DELETE FROM pieces")
-                execute("DELETE FROM sweep")
             owners = execute("SELECT identity, written_by FROM sweep ORDER BY rowid").fetchall()
             if owners and owners[0][0] != identity:
-                raise self._refusal(
-                    "holds a different, unfinished sweep: choose another output file, or delete it"
-                )
+                if execute("SELECT 1 FROM pieces WHERE kind = 'runs' LIMIT 1").fetchall():
+                    raise self._refusal(
+                        "holds a different, unfinished sweep: choose another output file, "
+                        "or delete it"
+                    )
+                execute("DELETE FROM pieces")
+                execute("DELETE FROM sweep")
+                owners = []
             if (owner := (identity, writer())) not in owners:
                 execute("INSERT INTO sweep VALUES (?, ?)", owner)
                 owners.append(owner)
