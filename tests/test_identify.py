@@ -190,6 +190,15 @@ def test_a_pilot_forecasts_the_whole_job():
     assert pilot.samples + pilot.job.remaining == pytest.approx(kb.forecast(HARD, 0.1), rel=0.3)
 
 
+def test_tracking_one_sample_at_a_time_has_the_same_forecast():
+    pairs = np.divmod(np.arange(4000) % 4, 2)
+    outcomes = numpy_simulator()(*pairs)
+    jobs = [kb.Identifier(**SHAPE, algorithm=name) for name in ("klbts", "klbts-d")]
+    for job in jobs:
+        job.tell(*pairs, *outcomes)
+    assert jobs[1].remaining == jobs[0].remaining < np.inf
+
+
 def test_a_first_call_with_the_wrong_range_does_not_claim_the_checkpoint(tmp_path):
     with pytest.raises(kb.SimulatorError, match="start again"):
         kb.identify(numpy_simulator(), **SHAPE, reward_range=(2, 3), checkpoint=tmp_path / "job")

@@ -12,7 +12,7 @@ from ..algorithms.names import named_algorithm
 from ..algorithms.progress import Status, status_after, within_budget
 from ..algorithms.protocol import Decision, Problem, as_algorithm
 from ..algorithms.residual.rules import ResidualTS
-from ..algorithms.rules import RuleBased
+from ..algorithms.rules import Compose, RuleBased
 from ..errors import InputError
 from ..mdp.statistics import Statistics, count_limit
 from .ledger import Ledger
@@ -48,6 +48,9 @@ def forecast(algorithm: RuleBased, setting: Setting, state: Any, ledger: Ledger)
     """The total on stopping, if later samples repeat the frequencies seen so far."""
     if (setting.sampled & (ledger.visits == 0)).any():
         return math.inf
+    sampling, stopping, tracking = algorithm.parts()
+    if tracking != "rounds":
+        algorithm, state = Compose(sampling, stopping), None
     for _ in range(_MOST_FORECAST_ROUNDS):
         state, _, status, target = decide(algorithm, setting, state, ledger, None)
         if status != Status.RUNNING:
