@@ -66,13 +66,13 @@ def _find_header(file: TextIO) -> tuple[int, str, list[str | None]]:
         "this is not a UTF-8 table with the columns " + ", ".join(_REQUIRED),
     )
     for line, text in enumerate(itertools.islice(file, _TITLE_LINES), 1):
+        # UTF-16 has a NUL beside each letter, which `plain` drops.
+        if "\0" in text:
+            continue
         for delimiter in ",;\t|":
             titles = next(csv.reader([text[:100_000]], delimiter=delimiter, skipinitialspace=True))
             header = [_COLUMNS.get(plain(title)) for title in titles]
             missing = [name for name in _REQUIRED if name not in header]
-            # UTF-16 has a NUL beside each letter, which `plain` drops.
-            if "\0" in text:
-                continue
             if missing:
                 if len(missing) < nearest[0]:
                     nearest = len(missing), line, f"the header has no column {', '.join(missing)}"
