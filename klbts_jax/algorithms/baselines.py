@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..bounds.explicit import as_allocation, optimal_allocation
+from ..bounds.explicit.hardness import as_allocation, optimal_allocation
 from ..errors import InputError
 from ..mdp.checks import as_array
 from ..mdp.model import MDP
@@ -50,7 +50,7 @@ class OracleSampling(SamplingRule):
         if self.bound == "upper":
             return FixedSampling(optimal_allocation(mdp))
         # SciPy's optimisers take long to import, and only this oracle needs them.
-        from ..bounds.characteristic import characteristic_time
+        from ..bounds.characteristic.bracket import characteristic_time
 
         return FixedSampling(np.nan_to_num(characteristic_time(mdp).allocation))
 

@@ -9,10 +9,10 @@ from jax import Array
 
 from ..errors import InputError, as_number
 from ..mdp.checks import is_traced
+from ..mdp.dynamics import one_hot, reward_width
 from ..mdp.model import MDP, single
 from ..mdp.solution import policy_iteration, solve
 from ..mdp.statistics import Statistics, count_dtype, count_limit
-from ..mdp.tables import one_hot, reward_width
 from .bespoke_programme import Programme, plan
 from .protocol import Algorithm, Decision, Problem
 

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..mdp.dynamics import Tables, indices
 from ..mdp.evaluation import Evaluation
-from ..mdp.linear import solve_system
 from ..mdp.solution import policy_iteration
 from ..mdp.statistics import count_limit
-from ..mdp.tables import Tables, indices
+from ..numerics.linear import solve_system
 
 _TOLERANCE = 1e-3
 _MAX_STEPS = 200

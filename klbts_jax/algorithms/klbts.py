@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from ..bounds.explicit import Hardness, hardness_terms
-from ..fusion import once
+from ..bounds.explicit.hardness import Hardness, hardness_terms
+from ..numerics.fusion import once
 from .protocol import Problem, static
 from .rules import Estimate, RuleBased, SamplingRule, StoppingRule, Verdict
 

@@ -7,7 +7,7 @@ from .baselines import OracleSampling, UniformSampling
 from .bespoke import Bespoke
 from .klbts import KLBTS, KLBSampling, KLBStopping
 from .protocol import Algorithm
-from .residual.rules import ResidualSampling, ResidualStopping, ResidualTS
+from .residual import ResidualSampling, ResidualStopping, ResidualTS
 from .rules import Compose, SamplingRule, StoppingRule
 
 # Each takes ε, and ignores it if it has no use for one.

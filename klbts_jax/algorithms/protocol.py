@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..errors import InputError
+from ..mdp.dynamics import Tables, indices, rescaled
 from ..mdp.model import MDP, sampled_pairs
 from ..mdp.statistics import Statistics
-from ..mdp.tables import Tables, indices, rescaled
 
 
 class Problem(NamedTuple):

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..errors import InputError
+from ..mdp.dynamics import reward_rounding, reward_width
 from ..mdp.model import MDP
 from ..mdp.solution import policy_iteration
 from ..mdp.statistics import Statistics
-from ..mdp.tables import reward_rounding, reward_width
 from . import tracking
 from .protocol import Algorithm, Component, Decision, Problem, static
 

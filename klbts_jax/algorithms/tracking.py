@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..fusion import sum_over
+from ..numerics.fusion import sum_over
 
 KINDS = "rounds", "C", "D"
 

@@ -45,7 +45,7 @@ def analyze(
     Values and gaps are in the instance's own reward units. The bounds are numbers of samples per
     unit of log(1/δ).
     """
-    from .analysis import analysis, forecasts
+    from .findings import analysis, forecasts
 
     configure_jax()
     mdp = read_instance(instance, **reading)

@@ -15,7 +15,7 @@ from .startup import configure_jax
 @instance_options
 def convert(instance: str, out: str, **reading: Any) -> None:
     """Check INSTANCE and write it to a file."""
-    from ..instances.loading import save
+    from ..formats.loading import save
 
     configure_jax()
     mdp = read_instance(instance, **reading)

@@ -11,8 +11,8 @@ from .output import json_option, print_json, print_table
 @json_option
 def families(as_json: bool) -> None:
     """List the built-in instances, with their parameters' defaults."""
-    from ..instances.gym import DEFAULT_DISCOUNT
-    from ..instances.specs import FAMILIES, family_defaults
+    from ..formats.gym import DEFAULT_DISCOUNT
+    from ..formats.specs import FAMILIES, family_defaults
 
     listing: dict[str, Any] = {
         name: {"parameters": family_defaults(name), "summary": (build.__doc__ or "").split("\n")[0]}

@@ -38,6 +38,6 @@ def instance_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def read_instance(instance: str, **reading: Any) -> "MDP":
     """Load `instance` with the options that were given."""
-    from ..instances.loading import load
+    from ..formats.loading import load
 
     return load(instance, **reading)

@@ -38,7 +38,7 @@ def plot(
     from matplotlib.figure import Figure
 
     from .. import plots
-    from ..instances.atomic import check_writable, output_path, replacing
+    from ..formats.atomic import check_writable, output_path, replacing
     from ..plots.series import SIZE, choose
     from ..sweeps.dataset import open_sweep
     from ..sweeps.export import on_grid
@@ -98,7 +98,7 @@ def _retraced(results: Any, delta: float | None, by_label: dict[str, Any]) -> An
     from ..plots.series import choose
     from ..simulation.simulate import simulate
     from ..sweeps.dataset import sweep_instances
-    from ..sweeps.identity import algorithm_settings
+    from ..sweeps.fingerprint import algorithm_settings
     from ..sweeps.labels import labelled_algorithms
 
     configure_jax()

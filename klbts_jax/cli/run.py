@@ -48,8 +48,8 @@ def run(
     .npz file, or gym:NAME.
     """
     from ..algorithms.names import named_algorithm
-    from ..algorithms.progress import Status
-    from ..bounds.explicit import upper_bound
+    from ..algorithms.status import Status
+    from ..bounds.explicit.hardness import upper_bound
     from ..simulation.simulate import simulate
     from ..simulation.summary import summarize
 

@@ -63,7 +63,7 @@ def sweep(
     """
     import jax
 
-    from ..instances.atomic import check_writable, output_path
+    from ..formats.atomic import check_writable, output_path
     from ..sweeps.export import export_csv
     from ..sweeps.hosts import together
     from ..sweeps.labels import labelled_instances
@@ -127,7 +127,7 @@ def _join(address: str, count: int, index: int) -> None:
 
 
 def _report(results: Any, out: str, as_json: bool) -> None:
-    from ..algorithms.progress import Status
+    from ..algorithms.status import Status
     from ..sweeps.export import summary_rows
 
     fixed = "budget" in results.dims

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..bars import progress_bar
 from ..errors import InputError, as_count
-from .identifier import DEFAULT_BATCH, Identification, Identifier
+from ..progress import progress_bar
 from .independence import SharedDraws
+from .job import DEFAULT_BATCH, Identification, Identifier
 from .simulators import KINDS
 
 _log = logging.getLogger("klbts_jax")

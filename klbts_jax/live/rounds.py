@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from ..algorithms.names import named_algorithm
-from ..algorithms.progress import Status, status_after, within_budget
 from ..algorithms.protocol import Decision, Problem, as_algorithm
-from ..algorithms.residual.rules import ResidualTS
+from ..algorithms.residual import ResidualTS
 from ..algorithms.rules import Compose, RuleBased
+from ..algorithms.status import Status, status_after, within_budget
 from ..errors import InputError
 from ..mdp.statistics import Statistics, count_limit
 from .ledger import Ledger

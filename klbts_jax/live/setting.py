@@ -8,8 +8,8 @@ from ..algorithms.protocol import Problem
 from ..errors import InputError, as_count, as_delta, as_floats
 from ..mdp import checks
 from ..mdp.checks import Names
+from ..mdp.dynamics import rescaled
 from ..mdp.model import playable_actions, sampled_pairs
-from ..mdp.tables import rescaled
 
 
 class Samples(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError
-from .identifier import Identifier
 from .independence import SharedDrawWatch
+from .job import Identifier
 from .setting import SampleError
 
 # Samples one batch for a job, and tells it.

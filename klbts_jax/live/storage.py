@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..instances.atomic import replacing
+from ..formats.atomic import replacing
 
 FORMAT, VERSION = "klbts_jax.identification", 1
 

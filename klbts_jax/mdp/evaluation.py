@@ -7,9 +7,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..fusion import once, sum_over
-from .linear import evaluate, evaluate_from
-from .tables import Tables, indices, one_hot, pick, span
+from ..numerics.fusion import once, sum_over
+from ..numerics.linear import evaluate, evaluate_from
+from .dynamics import Tables, indices, one_hot, pick, span
 
 Solver = Callable[[Array, Array, Array], tuple[Array, Array]]
 

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..fusion import SHORT_AXIS, max_over
+from ..numerics.fusion import SHORT_AXIS, max_over
+from ..numerics.linear import evaluate_by_sweeps, evaluate_from
+from ..numerics.precision import precisely
+from .dynamics import Tables, span, tables
 from .evaluation import Evaluation, evaluate_closely, evaluate_policy
-from .linear import evaluate_by_sweeps, evaluate_from
 from .model import MDP, single
-from .precision import precisely
-from .tables import Tables, span, tables
 
 Evaluator = Callable[[Tables, Array], Evaluation]
 _MOST_SWEEPS = 24

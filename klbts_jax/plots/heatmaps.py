@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, LogNorm
 
-from ..bounds.characteristic import characteristic_time
-from ..bounds.explicit import as_allocation, optimal_allocation, upper_bound
+from ..bounds.characteristic.bracket import characteristic_time
+from ..bounds.explicit.hardness import as_allocation, optimal_allocation, upper_bound
 from ..errors import InputError
+from ..mdp.dynamics import reward_width
 from ..mdp.model import MDP, sampled_pairs, single
 from ..mdp.solution import solve
-from ..mdp.tables import reward_width
 from .canvas import axes
 
 _MOST_LABELS = 24

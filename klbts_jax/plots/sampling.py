@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from ..algorithms.progress import Status
-from ..bounds.explicit import as_weights
+from ..algorithms.status import Status
+from ..bounds.explicit.hardness import as_weights
 from ..errors import InputError, as_count
 from ..mdp.checks import Names
 from ..sweeps import budget

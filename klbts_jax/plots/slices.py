@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ..bounds.characteristic import characteristic_time
-from ..bounds.divergence import kl_terms
-from ..bounds.laws import Laws
+from ..bounds.characteristic.bracket import characteristic_time
+from ..bounds.characteristic.divergence import kl_terms
+from ..bounds.characteristic.laws import Laws
 from ..errors import InputError
 from ..mdp.model import MDP, single
 from .canvas import axes

@@ -15,13 +15,13 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
-from ..algorithms.progress import Status
 from ..algorithms.protocol import Algorithm
+from ..algorithms.status import Status
 from ..errors import InputError, as_count, as_delta
 from ..mdp.model import MDP, single
 from ..mdp.solution import policy_losses, solve
-from .bits import key_words
-from .job import MAX_ROUNDS, Job, prepare
+from ..numerics.bits import key_words
+from .inputs import MAX_ROUNDS, Job, prepare
 from .loop import Run, run_together, widest_chunk
 
 T = TypeVar("T")

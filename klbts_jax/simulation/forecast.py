@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..algorithms.progress import Status
 from ..algorithms.protocol import Algorithm
+from ..algorithms.status import Status
 from ..mdp.model import MDP
-from .job import MAX_ROUNDS, Job, prepare
+from .inputs import MAX_ROUNDS, Job, prepare
 from .loop import Run, run_together
-from .trajectory import DEFAULT_ALGORITHM
+from .run import DEFAULT_ALGORITHM
 
 
 def forecast(mdp: MDP, delta: float, algorithm: Algorithm = DEFAULT_ALGORITHM) -> float:

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..algorithms.progress import Status, status_after, within_budget
 from ..algorithms.protocol import Decision
-from ..mdp.tables import reward_width
-from .binomial import binomial
-from .bits import Key, threefry
-from .job import Job
+from ..algorithms.status import Status, status_after, within_budget
+from ..mdp.dynamics import reward_width
+from ..numerics.binomial import binomial
+from ..numerics.bits import Key, threefry
+from .inputs import Job
 from .simulator import Binomial, Tally, draw, no_draws
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..algorithms.progress import Status
 from ..algorithms.protocol import Algorithm
-from ..bars import progress_bar
+from ..algorithms.status import Status
 from ..errors import InputError
 from ..mdp.model import MDP
+from ..progress import progress_bar
 from .batch import Batch, check_result_size, in_parallel
-from .job import MAX_ROUNDS
-from .trajectory import DEFAULT_ALGORITHM
+from .inputs import MAX_ROUNDS
+from .run import DEFAULT_ALGORITHM
 
 # Each variable's dimensions after `run`.
 VARIABLES: dict[str, tuple[str, ...]] = {

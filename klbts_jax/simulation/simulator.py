@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..mdp.dynamics import indices, rescaled, unit_tables
 from ..mdp.model import MDP
 from ..mdp.statistics import Statistics, count_dtype
-from ..mdp.tables import indices, rescaled, unit_tables
-from .bits import Key
+from ..numerics.bits import Key
 
 Binomial = Callable[[Key, Array, Array, Array], Array]
 

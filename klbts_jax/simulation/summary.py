@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from ..algorithms.progress import Status
+from ..algorithms.status import Status
 
 QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
 

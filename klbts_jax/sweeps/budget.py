@@ -2,7 +2,7 @@
 
 import xarray as xr
 
-from ..algorithms.progress import Status
+from ..algorithms.status import Status
 from ..simulation.summary import rate_interval
 
 

@@ -14,11 +14,11 @@ import numpy as np
 import xarray as xr
 
 from ..errors import InputError, as_count
-from ..instances.atomic import replacing
+from ..formats.atomic import replacing
 from ..mdp.model import MDP
 from ..simulation.simulate import VARIABLES, status_attributes
 from .plan import Plan
-from .table import Table
+from .records import Table
 
 FORMAT, FORMAT_VERSION = "klbts-jax sweep", 1
 # An attribute in memory, where a variable would be broadcast against the runs. A group in a file.

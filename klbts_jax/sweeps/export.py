@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..algorithms.progress import Status
+from ..algorithms.status import Status
 from ..errors import InputError
-from ..instances.atomic import output_path, replacing
-from ..instances.cells import escape
+from ..formats.atomic import output_path, replacing
+from ..formats.cells import escape
 from ..simulation.simulate import VARIABLES
 from ..simulation.summary import summarize
 from .budget import error_probability

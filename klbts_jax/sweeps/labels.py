@@ -16,8 +16,8 @@ from ..algorithms.names import named_algorithm
 from ..algorithms.protocol import Algorithm, as_algorithm
 from ..algorithms.rules import Compose, RuleBased, SamplingRule
 from ..errors import InputError, as_number
-from ..instances.loading import load
-from ..instances.specs import FAMILIES
+from ..formats.loading import load
+from ..formats.specs import FAMILIES
 from ..mdp.checks import is_traced
 from ..mdp.model import MDP, single
 

@@ -12,7 +12,7 @@ from ..algorithms.protocol import Algorithm
 from ..errors import InputError, as_count, as_delta
 from ..mdp.model import MDP
 from ..simulation.batch import Batch, as_runs_and_seed, check_result_size
-from .identity import algorithm_settings, digest, instance_digest
+from .fingerprint import algorithm_settings, digest, instance_digest
 from .labels import labelled_algorithms, labelled_instances, listed
 
 MAX_BUDGET = 2**53 - 2

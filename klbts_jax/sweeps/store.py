@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 
 from ..errors import InputError
-from ..instances.atomic import check_writable
+from ..formats.atomic import check_writable
 from .dataset import assemble, open_sweep, write, writer
+from .journal import Progress, progress_path
 from .plan import Plan
-from .progress import Progress, progress_path
-from .table import Table
+from .records import Table
 
 
 class Store:

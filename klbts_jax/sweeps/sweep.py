@@ -9,18 +9,18 @@ import jax
 import numpy as np
 import xarray as xr
 
-from ..bars import progress_bar
-from ..bounds.characteristic import characteristic_time
-from ..bounds.explicit import minimax_rate, upper_bound
+from ..bounds.characteristic.bracket import characteristic_time
+from ..bounds.explicit.hardness import minimax_rate, upper_bound
 from ..errors import InputError, as_count
-from ..instances.atomic import output_path
+from ..formats.atomic import output_path
+from ..progress import progress_bar
 from ..simulation.batch import Batch, in_parallel
-from ..simulation.job import MAX_ROUNDS
+from ..simulation.inputs import MAX_ROUNDS
 from .dataset import release
 from .hosts import exchange, gathered, together
 from .plan import Plan
+from .records import Table
 from .store import Store
-from .table import Table
 
 # Unless it is asked for, T* is computed only where that takes a few seconds in all.
 _CHEAP_INSTANCES, _CHEAP_ENTRIES = 4, 250

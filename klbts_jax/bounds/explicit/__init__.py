@@ -1,0 +1,1 @@
+"""The explicit bound U."""

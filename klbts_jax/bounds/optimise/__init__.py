@@ -1,0 +1,1 @@
+"""Optimising U, over allocations and over MDPs."""

@@ -1,0 +1,150 @@
+"""The hardest and the easiest MDP near a given one, by U(φ)."""
+
+import copy
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from ...errors import InputError, as_number
+from ...mdp.dynamics import reward_width, tables
+from ...mdp.model import MDP, sampled_pairs, single
+from ...mdp.solution import evaluate_policy, optimum
+from ..explicit.extrema import Extrema
+from ..explicit.hardness import floored_hardness, upper_bound
+from .descent import minimise
+
+_STEPS = 200
+_DEFAULT = optax.adam(optax.cosine_decay_schedule(0.1, _STEPS, alpha=0.01), b2=0.95)
+
+
+class Neighbour(NamedTuple):
+    """The best MDP that a local search visited."""
+
+    mdp: MDP
+    bound: float  # its U(φ); inf where optimal actions tie
+    history: np.ndarray  # the best U(φ) after each step
+
+
+class _Ball(NamedTuple):
+    centre: MDP
+    radius: Array
+    policy: Array  # [S] the centre's π*
+
+
+def hardest_mdp(
+    mdp: MDP, radius: float, *, optimizer: Any = None, steps: int = _STEPS
+) -> Neighbour:
+    """Maximise U(φ) within `radius` of `mdp`, in float64. If a tie is in reach, return it.
+
+    Each pair's probabilities move by at most `radius` in total variation, and its rewards by at
+    most `radius` times the width of their range.
+
+    Args:
+        optimizer: any optax optimiser. The default is Adam with a decaying step.
+        steps: in each of six stages, over which the smoothing of U shrinks.
+
+    >>> bandit = MDP([[[1.0], [1.0]]], [[0.2, 0.7]], discount=0.0)
+    >>> hardest_mdp(bandit, 0.1).mdp.rewards.round(3).tolist()
+    [[0.3, 0.6]]
+    """
+    return _search(mdp, radius, optimizer, steps, hardest=True)
+
+
+def easiest_mdp(
+    mdp: MDP, radius: float, *, optimizer: Any = None, steps: int = _STEPS
+) -> Neighbour:
+    """Minimise U(φ) within `radius` of `mdp`. The arguments are those of `hardest_mdp`."""
+    return _search(mdp, radius, optimizer, steps, hardest=False)
+
+
+def _search(mdp: MDP, radius: float, optimizer: Any, steps: int, hardest: bool) -> Neighbour:
+    centre = jax.tree.map(np.float64, single(mdp))
+    if not 0 <= as_number("radius", radius) <= 1:
+        raise InputError(f"radius must lie between 0 and 1, not {radius}")
+    with jax.enable_x64():
+        terms, (rows, rewards) = floored_hardness(centre), _free_parts(centre)
+        own = float(upper_bound(centre))
+        if own == 0 or (hardest and own == np.inf):
+            return Neighbour(mdp, own, np.zeros(0))
+        ball = _Ball(centre, jnp.array(float(radius)), terms.optimal.argmax(1).astype("int32"))
+        # Near the centre, but not on it: there every gradient is 0, and a tie stays a tie.
+        noise = np.random.default_rng(0).uniform(-0.01, 0.01, rewards.shape)
+        start = np.full(rows.shape, radius**0.5 / 2), np.sqrt(rows + 0.01 / rows.shape[2]), noise
+        optimizer = _DEFAULT if optimizer is None else optimizer
+        found, history = minimise(_ease if hardest else _difficulty, start, ball, optimizer, steps)
+        rows, rewards = jax.device_get(_point(found, ball))
+        best, history = _rebuilt(mdp, rows, rewards), np.exp(np.asarray(history) * (-1) ** hardest)
+        if hardest and history[-1] == np.inf:
+            return Neighbour(_rebuilt(mdp, *jax.device_get(_tie(found, ball))), np.inf, history)
+        bound = float(upper_bound(best))
+    return (
+        Neighbour(best, bound, history)
+        if (bound > own) == hardest
+        else Neighbour(mdp, own, history)
+    )
+
+
+def _free_parts(mdp: MDP) -> tuple[Any, Any]:
+    """The probabilities [S,A,K], and the rewards [S,A] or [S,A,K], that may move."""
+    if mdp.outcomes is None:
+        return mdp.transitions, mdp.rewards
+    return mdp.outcomes.probabilities, mdp.outcomes.rewards
+
+
+def _rebuilt(mdp: MDP, rows: Any, rewards: Any) -> MDP:
+    if mdp.outcomes is None:
+        return mdp.replace(transitions=rows, rewards=rewards)
+    listed = copy.copy(mdp)
+    listed._outcomes = mdp.outcomes._replace(probabilities=rows, rewards=rewards)
+    return listed.replace()
+
+
+@jax.jit
+def _point(parameters: Any, ball: _Ball) -> tuple[Array, Array]:
+    """A map onto the ball that reaches its edges at finite parameters, with no projection."""
+    (taking, giving, paying), (mdp, radius, _) = parameters, ball
+    (rows, rewards), (low, high) = _free_parts(mdp), mdp.reward_range
+    sampled = sampled_pairs(mdp.available, mdp.terminal)[..., None]
+    taken = rows * jnp.sin(taking) ** 2 * sampled
+    taken *= radius / jnp.maximum(taken.sum(2, keepdims=True), radius + 1e-30)
+    # A listed outcome of probability 0 is padding, and has no reward of its own.
+    shares = (giving**2 + 1e-30) * (True if mdp.outcomes is None else rows > 0)
+    moved = jnp.maximum(rows - taken, 0) + shares * (taken.sum(2) / shares.sum(2))[..., None]
+    reach = radius * reward_width(mdp.reward_range)
+    least, most = jnp.maximum(rewards - reach, low), jnp.minimum(rewards + reach, high)
+    paid = jnp.minimum(least + (most - least) * (1 + jnp.sin(paying)) / 2, most)
+    return moved, jnp.where(sampled if mdp.outcomes else sampled[..., 0], paid, rewards)
+
+
+def _difficulty(parameters: Any, ball: _Ball, extrema: Extrema) -> Array:
+    other = _rebuilt(ball.centre, *_point(parameters, ball))
+    return jnp.log(floored_hardness(other, extrema).bound())
+
+
+def _ease(parameters: Any, ball: _Ball, extrema: Extrema) -> Array:
+    """−log U, and −inf beyond a tie: the ball is convex, so the tie is in it."""
+    model = tables(_rebuilt(ball.centre, *_point(parameters, ball)))
+    crossed = (optimum(model).policy != ball.policy).any()
+    return jnp.where(crossed, -jnp.inf, -_difficulty(parameters, ball, extrema))
+
+
+@jax.jit
+def _tie(parameters: Any, ball: _Ball) -> tuple[Array, Array]:
+    """Where π* ties with another policy, on the line from the centre to `parameters`."""
+    ends = _free_parts(ball.centre), _point(parameters, ball)
+
+    def between(share: Array) -> tuple[Array, Array]:
+        rows, rewards = jax.tree.map(lambda near, far: near + share * (far - near), *ends)
+        return rows, rewards
+
+    def halve(i: Array, share: Array) -> Array:
+        trial = share + 0.5 ** (i + 1)
+        model = tables(_rebuilt(ball.centre, *between(trial)))
+        kept = evaluate_policy(model, ball.policy)
+        return jnp.where((kept.rivals(model) & (kept.gaps < 0)).any(), share, trial)
+
+    return between(jax.lax.fori_loop(0, 53, halve, 0.0))

@@ -1,0 +1,1 @@
+"""What the samples prove about a policy, as pure functions."""

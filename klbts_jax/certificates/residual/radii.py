@@ -1,0 +1,62 @@
+"""How far means can move when all pairs draw on one budget of KL divergence (steps 2 and 3)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ...numerics.fusion import max_over, once, sum_over
+
+
+class Radius(NamedTuple):
+    """With b of the budget, a mean moves by at most `base` √(1 + b / `scale`)."""
+
+    base: Array
+    scale: Array
+
+    def times(self, weight: Array) -> "Radius":
+        return Radius(weight * self.base, self.scale)
+
+
+def radius(variance: Array, reach: Array, visits: Array, free: Array, budget: Array) -> Radius:
+    """The rise of a mean when n KL ≤ `free` + b, for each b in [0, `budget`].
+
+    A rise e obeys e² ≤ 2 KL (σ² + ⅔ e (d − σ²/d) − ⁴⁄₉ e²), for any upper bounds on the
+    empirical `variance` σ² and on the `reach` d from the empirical mean to the top of the range.
+    """
+    first, last = 2 * free / visits, 2 * (free + budget) / visits
+    skew = 2 / 3 * (reach - variance / reach)
+    base = _root(1 + 4 / 9 * first, first * skew, first * variance)
+    # Past `base` the bracket lies under its tangent. That makes e² convex in b, so under its chord.
+    slope = jnp.maximum(skew - 8 / 9 * base, 0)
+    most = _root(1, last * slope, last * jnp.maximum(base**2 / first - slope * base, 0))
+    return Radius(base, budget / ((most / base) ** 2 - 1))
+
+
+def largest_sum(groups: Sequence[Radius], budget: Array) -> tuple[Array, list[Array]]:
+    """A bound on the sum of radii [J,...] that share `budget` [...], and each one's part in it.
+
+    For any price μ > 0, a radius is at most base + μ b + scale (slope − μ)₊² / μ, where
+    slope = base / (2 scale). The choice of μ therefore affects tightness alone.
+    """
+    slopes = [group.base / (2 * group.scale) for group in groups]
+    pairs = list(zip(groups, slopes, strict=True))
+    # The best μ solves Σ scale (slope²/μ² − 1)₊ = budget. One term alone gives a price below
+    # it, and the terms that would spend at that price give a closer one.
+    alone = [max_over(s**2 * g.scale / (g.scale + budget[None]), 0) for g, s in pairs]
+    least = once(jnp.stack(alone).max(0))[None]
+    spending = [jnp.where(s**2 >= least, g.scale, 0) for g, s in pairs]
+    weighted = sum(sum_over(z * s**2, 0) for z, s in zip(spending, slopes, strict=True))
+    price = jnp.sqrt(weighted / (budget + sum(sum_over(z, 0) for z in spending)))
+    price = jnp.maximum(price, jnp.finfo(price.dtype).tiny ** 0.5)
+    inverse = (1 / price)[None]
+    bounds = [g.base + g.scale * jnp.maximum(s - price[None], 0) ** 2 * inverse for g, s in pairs]
+    parts = [g.base * jnp.maximum(s * inverse, 1) for g, s in pairs]
+    return once(price * budget + sum(sum_over(bound, 0) for bound in bounds)), parts
+
+
+def _root(a: Array | float, b: Array, c: Array) -> Array:
+    """The positive root of a e² = b e + c, without cancellation."""
+    far = abs(b) + jnp.sqrt(b**2 + 4 * a * c)
+    return jnp.where(b > 0, far, 2 * c) / jnp.where(b > 0, 2 * a, far)

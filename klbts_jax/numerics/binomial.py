@@ -1,0 +1,157 @@
+"""Exact binomial draws for whole arrays, at any count.
+
+Small means use inversion, and the rest use Hörmann's transformed rejection (BTRS; "The
+generation of binomial random variates", 1993). `jax.random.binomial` runs both on every element
+until the slowest is done, and is wrong in float32 for large counts.
+
+In 64-bit mode each comparison is first made in float32. A pass that holds a close call is
+repeated in float64, so the draws are those that float64 alone would give.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .bits import Key, centred_uniform
+from .fusion import once
+from .rejection import take, until_accepted
+
+# Hörmann's hat covers the distribution from this mean on.
+REJECTION_MEAN = 10
+# Above float32's error in a cumulative or acceptance probability, which the tests measure.
+CLOSE_CALL = 1e-5
+_UNSURE = -jnp.inf
+
+Uniforms = Callable[[int], Array]
+
+
+@jax.jit
+def binomial(key: Key, stream: Array, count: Array, probability: Array) -> Array:
+    """Binomial draws [N,R], exact up to the rounding of the working precision.
+
+    Args:
+        key: words [R], one key for each run.
+        stream: [] calls with one key and different streams are independent.
+        count: [N,R], of `count_dtype`.
+        probability: [N,R] or [N,1]. Values past 0 or 1 count as 0 or 1.
+    """
+    size, runs = count.shape
+    flipped = jnp.broadcast_to(probability > 0.5, count.shape)
+    n, p = count.ravel(), jnp.where(flipped, 1 - probability, probability).ravel()
+    mean = n.astype(float) * p
+    small, large = (mean > 0) & (mean < REJECTION_MEAN), mean >= REJECTION_MEAN
+
+    def attempt(method: Callable[..., Array], index: Array, trial: Array) -> Array:
+        run, row = lax.rem(index, jnp.int32(runs)), lax.div(index, jnp.int32(runs))
+        words, cell = (take(key[0], run), take(key[1], run)), stream.astype("int32") * size + row
+        return method(
+            take(n, index),
+            take(p, index),
+            lambda i: once(centred_uniform(words, cell, 2 * trial + i)),
+        )
+
+    # Rejection gives offsets from the mean's whole part: float32 cannot resolve the counts.
+    offsets = until_accepted(jnp.zeros_like(p), small, partial(attempt, _inversion))
+    offsets = until_accepted(offsets, large, partial(attempt, _rejection))
+    drawn = jnp.where(large, jnp.floor(mean), 0).astype(n.dtype) + offsets.astype(n.dtype)
+    return jnp.where(flipped, count - drawn.reshape(count.shape), drawn.reshape(count.shape))
+
+
+def _float32_first(decide: Callable[..., Array], *arguments: Array) -> Array:
+    if arguments[0].dtype == "float32":
+        return once(decide(*arguments, margin=0))
+    quick = once(decide(*(x.astype("float32") for x in arguments), margin=CLOSE_CALL))
+    unsure = (quick == _UNSURE).any()
+    return lax.cond(unsure, lambda: decide(*arguments, margin=0), lambda: quick.astype(float))
+
+
+def _inversion(count: Array, p: Array, uniform: Uniforms) -> Array:
+    return _float32_first(invert, count.astype(float), p, uniform(0) + 0.5)
+
+
+def invert(n: Array, p: Array, u: Array, margin: float) -> Array:
+    """The binomial quantile at `u`, or NaN where `u` is in the rounding past the last mass."""
+    # Below a mean of 10, the mass past this many terms is under the rounding error.
+    terms = 46 if p.dtype == "float64" else 32
+    odds = p / (1 - p)
+    mass, scale = jnp.exp(n * jnp.log1p(-p)), (n + 1) * odds
+    left, below, above = u, jnp.zeros_like(u), jnp.zeros_like(u)
+    for term in range(1, terms + 1):
+        left = left - mass
+        below, above = (
+            below + (left > margin).astype(p.dtype),
+            above + (left > -margin).astype(p.dtype),
+        )
+        mass = mass * (scale * (1 / term) - odds)
+    k = jnp.where((below < terms) & (below <= n), below, jnp.nan)
+    return jnp.where(below == above, k, _UNSURE)
+
+
+def _rejection(count: Array, p: Array, uniform: Uniforms) -> Array:
+    offset, shape = proposal(count, p, uniform(0))
+
+    def decide(v: Array, *shape: Array, margin: float) -> Array:
+        spare = acceptance(*shape) - v
+        return jnp.where(
+            abs(spare) < margin, _UNSURE, jnp.where(spare > 0, 0, jnp.nan).astype(v.dtype)
+        )
+
+    return offset + _float32_first(decide, 2 * abs(uniform(1)), *shape)
+
+
+def proposal(count: Array, p: Array, u: Array) -> tuple[Array, tuple[Array, ...]]:
+    """The candidate k − ⌊np⌋ for the uniform `u` in (−½, ½), and the arguments of `acceptance`."""
+    mean = count.astype(float) * p
+    deviation = jnp.sqrt(mean * (1 - p))
+    b = 1.15 + 2.53 * deviation
+    a = -0.0873 + 0.0248 * b + 0.01 * p
+    tail = 1 / (0.5 - abs(u))
+    whole = jnp.floor(mean)
+    fraction = mean - whole
+    offset = once(jnp.floor((2 * a * tail + b) * u + fraction + 0.5))
+    room = (count - whole.astype(count.dtype)).astype(float)
+    x, y, excess = whole + offset + 0.5, room - offset + 0.5, offset - fraction + 0.5 - p
+    return offset, (x, y, excess, deviation, b, a * tail**2 + b)
+
+
+def acceptance(
+    x: Array, y: Array, excess: Array, deviation: Array, b: Array, slope: Array
+) -> Array:
+    """The probability of accepting k, from x = k + ½, y = n − k + ½ and x − (n+1) p.
+
+    Up to a constant, the mass at k is exp(−D(x, (n+1) p) − D(y, (n+1)(1−p)) − c(x) − c(y)).
+    As D ≥ 0 and −c(x) < 1/(24x), at the mode this is below exp(1 / (22 np(1−p))).
+    """
+    log_mass = -_deviance(x, excess) - _deviance(y, -excess) - _stirling(x) - _stirling(y)
+    mass = jnp.exp(log_mass - 1 / (22 * deviation**2))
+    return jnp.where((x > 0) & (y > 0), mass * slope * b / ((2.83 * b + 5.1) * deviation), -1)
+
+
+def _deviance(x: Array, excess: Array) -> Array:
+    """D(x, μ) = x log(x/μ) − (x − μ) at x − μ = `excess`, by Loader's series where it cancels."""
+    v = excess / (2 * x - excess)
+    series = excess * v + 2 * x * v**3 * _polynomial(v**2, [1 / 3, 1 / 5, 1 / 7, 1 / 9, 1 / 11])
+    reach = float(jnp.finfo(x.dtype).eps) ** (1 / 11)
+    return jnp.where(abs(v) < reach, series, x * jnp.log(x / (x - excess)) - excess)
+
+
+def _stirling(x: Array) -> Array:
+    """c(x) = log Γ(x + ½) − (x log x − x + ½ log 2π), at x = ½, 1½, ..."""
+    inverse = 1 / x
+    terms = [-1 / 24, 7 / 2880, -31 / 40320, 127 / 215040, -511 / 608256]
+    value = inverse * _polynomial(inverse**2, terms)
+    for half in (k + 0.5 for k in range(10 if x.dtype == "float64" else 3)):
+        exact = math.lgamma(half + 0.5) - half * math.log(half) + half - math.log(2 * math.pi) / 2
+        value = jnp.where(x == half, exact, value)
+    return value
+
+
+def _polynomial(x: Array, coefficients: list[float]) -> Array:
+    value = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        value = value * x + coefficient
+    return value

@@ -1,0 +1,102 @@
+"""`run`: one trajectory, for use under the caller's `jit` and `vmap`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..algorithms.klbts import KLBTS
+from ..algorithms.protocol import Algorithm
+from ..errors import InputError, as_count
+from ..mdp.model import MDP
+from ..numerics.bits import Key, key_words
+from .inputs import MAX_ROUNDS, Job, prepare
+from .loop import Run, run_together, widest_chunk
+
+DEFAULT_ALGORITHM = KLBTS()
+_DEFAULT_TRACE = 128
+
+
+def run(
+    key: Array,
+    mdp: MDP,
+    delta: Any,
+    algorithm: Algorithm = DEFAULT_ALGORITHM,
+    *,
+    max_samples: Any = None,
+    max_rounds: int = MAX_ROUNDS,
+    trace: bool | int = False,
+) -> Run:
+    """Sample `mdp` until `algorithm` has identified its optimal policy with confidence 1 − δ.
+
+    Works under `jit` and `vmap` over any argument but the last two, in the caller's precision.
+    Check `stopped` before using `samples` as a stopping time; `status` says what else happened.
+
+    Args:
+        max_samples: a budget. Without one, a tied model ends at once with `Status.TIED`.
+        max_rounds: a limit on the checks of the stopping rule.
+        trace: how many rounds to record. True records 128.
+
+    >>> result = run(jax.random.key(0), MDP([[[1.0], [1.0]]], [[0.2, 0.8]], 0.5), delta=0.1)
+    >>> bool(result.stopped), result.policy.tolist()
+    (True, [1])
+    """
+    typed = hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if not (
+        jnp.ndim(key) == 0 if typed else getattr(key, "dtype", None) == "uint32" and key.ndim == 1
+    ):
+        raise InputError("key must be one jax.random.key(seed); map over several with jax.vmap")
+    length = _DEFAULT_TRACE if trace is True else as_count("trace", trace, 0)
+    return _run(key, prepare(mdp, delta, algorithm, max_samples, max_rounds), length)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _run(key: Array, job: Job, trace: int) -> Run:
+    inputs = jax.tree.map(lambda x: x[None], (key_words(key), lax.stop_gradient(job)))
+    return jax.tree.map(lambda x: x[0], _run_many(trace)(inputs))
+
+
+@functools.cache
+def _run_many(trace: int) -> Callable[[tuple[Key, Job]], Run]:
+    """Runs on a leading axis, of length 1 for shared inputs. Each `vmap` lengthens that axis."""
+
+    @jax.custom_batching.custom_vmap
+    def many(inputs: tuple[Key, Job]) -> Run:
+        total = _length(inputs)
+        chunks = -(-total // widest_chunk(jax.tree.map(lambda x: x[0], inputs[1])))
+        width = -(-total // chunks)
+
+        def chunk(index: Array) -> Run:
+            key, job = jax.tree.map(
+                lambda x: jnp.moveaxis(x if len(x) == 1 else x[index], 0, -1), inputs
+            )
+            result = run_together(
+                jax.tree.map(lambda x: jnp.broadcast_to(x, width), key), job, trace
+            )
+            return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), result)
+
+        index = jnp.arange(chunks * width).clip(max=total - 1).reshape(chunks, width)
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:total], lax.map(chunk, index))
+
+    @many.def_vmap
+    def _(outer: int, batched: list[Any], inputs: tuple[Key, Job]) -> tuple[Run, Run]:
+        inputs = jax.tree.map(lambda x, mapped: x if mapped else x[None], inputs, batched[0])
+        inner = max(x.shape[1] for x in jax.tree.leaves(inputs))
+
+        def merged(x: Array) -> Array:
+            if x.shape[:2] != (1, 1):
+                x = jnp.broadcast_to(x, (outer, inner, *x.shape[2:]))
+            return x.reshape(-1, *x.shape[2:])
+
+        result = many(jax.tree.map(merged, inputs))
+        result = jax.tree.map(lambda x: x.reshape(outer, inner, *x.shape[1:]), result)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return many
+
+
+def _length(inputs: Any) -> int:
+    return max(len(x) for x in jax.tree.leaves(inputs))

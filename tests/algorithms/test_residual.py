@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+import klbts_jax as kb
+from klbts_jax.certificates.residual import advantages as certificate
+from klbts_jax.certificates.residual import radii
+
+from ..models import HARD, TIED, mean_samples
+
+MOST_SAMPLES = {"small": [435, 1880], "medium": [20_700, 69_500], "river": [55_000, 175_000]}
+
+
+def trap(safe, risky, discount):
+    """State 0 has two lists of (probability, next state, reward). 1 is valuable, and 2 is not."""
+    table = np.zeros((3, 2, 2, 3))
+    table[0] = [[*outcomes, (0, 0, 0)][:2] for outcomes in (safe, risky)]
+    table[1, :, 0], table[2, :, 0] = [(1, 1, 1.0), (1, 1, 0.5)], [(1, 2, 0.0), (1, 0, 0.0)]
+    available = [[True, True], [True, True], [True, False]]
+    return kb.MDP.from_outcomes(*np.moveaxis(table, -1, 0), discount, available=available)
+
+
+# In each, the risky action is the better one, and most often looks the worse.
+TRAPS = {
+    "rare transition": trap([(1, 0, 0.3)], [(0.998, 0, 0.29), (0.002, 1, 0.29)], 0.9),
+    "rare reward": trap([(1, 0, 0.01)], [(0.989, 0, 0.0), (0.011, 0, 1.0)], 0.5),
+    "correlated": trap([(1, 2, 0.039)], [(0.98, 2, 0.0), (0.02, 1, 1.0)], 0.5),
+    "near tie": trap([(0.5, 0, 0), (0.5, 0, 1)], [(0.498, 0, 0), (0.502, 0, 1)], 0.5),
+    "patient": trap([(1, 0, 0.5)], [(0.998, 0, 0.41), (0.002, 1, 0.41)], 0.99),
+}
+
+
+@pytest.mark.parametrize("name", MOST_SAMPLES)
+def test_sample_counts_on_the_papers_models(paper, name):
+    results = kb.simulate(paper[name], [0.1, 1e-14], 256, algorithm=kb.ResidualTS())
+    assert (mean_samples(results) <= MOST_SAMPLES[name]).all()
+    assert results.correct.all()
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_errors_stay_under_delta_on_traps(name):
+    assert kb.solve(TRAPS[name]).policy[0] == 1
+    summary = kb.summarize(kb.simulate(TRAPS[name], [0.5, 0.1], 10_000, algorithm=kb.ResidualTS()))
+    assert not summary.not_stopped.any()
+    assert (summary.error_high < summary.delta).all()
+
+
+def test_the_traps_catch_radii_cut_to_a_tenth(monkeypatch):
+    class Reckless(kb.ResidualTS):
+        """A new type, so that nothing compiled with the real radii is used."""
+
+    monkeypatch.setattr(certificate, "radius", lambda *a: radii.radius(*a).times(0.1))
+    rates = [
+        kb.summarize(kb.simulate(mdp, [0.5, 0.1], 1000, algorithm=Reckless())).error_low
+        for mdp in TRAPS.values()
+    ]
+    assert np.min(rates, 0)[1] > 0.1, np.array(rates)
+    assert np.max(rates, 0)[0] > 0.5
+
+
+def test_epsilon_ends_ties_and_sets_what_counts_as_correct():
+    close = TIED.replace(rewards=[[0.5, 0.5], [0.5, 0.501]])
+    results = kb.simulate(close, 0.1, 128, algorithm=kb.ResidualTS(0.5), chunk_size=128)
+    assert (results.stopped & results.correct & (results.loss_bound <= 0.5)).all()
+    assert (results.loss > 0).any()
+
+
+def test_epsilon_and_the_bound_are_in_the_users_units():
+    scaled = TIED.replace(rewards=64 * TIED.rewards - 16, reward_range=(-16, 48))
+    first, second = (
+        kb.simulate(mdp, 0.1, 128, algorithm=kb.ResidualTS(epsilon), chunk_size=128)
+        for mdp, epsilon in ((TIED, 0.5), (scaled, 32))
+    )
+    assert (first.samples == second.samples).all()
+    np.testing.assert_allclose(64 * first.loss_bound, second.loss_bound)
+
+
+def test_a_run_cut_by_its_budget_keeps_a_valid_certificate():
+    mdp = HARD.replace(rewards=[[0.6, 0.5], [0.1, 0.9]], transitions=TIED.transitions)
+    bounds = []
+    for budget in 100, 600, 1500:
+        settings = {"algorithm": kb.ResidualTS(), "max_samples": budget, "chunk_size": 128}
+        results = kb.simulate(mdp, 0.1, 128, details=True, **settings)
+        assert (results.loss <= results.loss_bound).all()
+        bounds.append(float(results.loss_bound.mean()))
+    assert bounds == sorted(bounds, reverse=True)
+    cut = results.contenders.any("action").isel(run=~results.stopped.values)
+    assert cut.sel(state=0).all()
+    assert not cut.sel(state=1).median()
+
+
+def test_frozen_lake():
+    lake = kb.load("gym:FrozenLake-v1", discount=0.9)
+    results = kb.simulate(lake, 0.1, 16, algorithm=kb.ResidualTS(0.01))
+    assert (results.stopped & results.correct & (results.samples <= 8e6)).all()
+
+
+@pytest.mark.parametrize("name", ["CliffWalking-v1", "Taxi-v4"])
+def test_large_tied_models_stop(name):
+    results = kb.simulate(
+        kb.load(f"gym:{name}", discount=0.9), 0.1, 1, algorithm=kb.ResidualTS(0.5)
+    )
+    assert (results.stopped & results.correct).all()
+
+
+@pytest.mark.parametrize("epsilon", [-1, np.nan, np.inf, "0.1"])
+def test_a_bad_epsilon_is_refused(epsilon):
+    with pytest.raises(kb.InputError, match="epsilon"):
+        kb.ResidualTS(epsilon)

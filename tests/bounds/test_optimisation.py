@@ -1,0 +1,130 @@
+import cvxpy as cp
+import jax
+import numpy as np
+import optax
+import pytest
+
+import klbts_jax as kb
+
+from .. import reference
+
+STATES, ACTIONS = 5, 3
+
+
+def convex_optimum(p, r, discount, costs, navigation):
+    """The least cost of counts n with U(n) ≤ 1."""
+    optimal, t1, t2, t3, t4 = reference.terms(p, r, discount)
+    scale = reference.upper_bound(p, r, discount, reference.best_allocation(p, r, discount))
+    n, own, shared = cp.Variable(r.size, nonneg=True), cp.Variable(), cp.Variable()
+    rules = [
+        own + shared <= 1,
+        n >= (t1 + t2).ravel() / scale * cp.inv_pos(own),
+        n[optimal.ravel()] >= (t3 + t4) / scale * cp.inv_pos(shared),
+    ]
+    if navigation:
+        leaving = np.kron(np.eye(len(r)), np.ones(r.shape[1]))
+        rules.append((leaving - p.reshape(r.size, -1).T)[1:] @ n == 0)
+    return scale * cp.Problem(cp.Minimize(costs.ravel() @ n), rules).solve(solver="CLARABEL")
+
+
+@pytest.mark.parametrize("optimizer", [None, optax.adam(optax.cosine_decay_schedule(0.1, 200))])
+def test_optax_recovers_the_closed_form(optimizer):
+    for seed in range(3):
+        p, r = reference.random_arrays(seed, STATES, ACTIONS, seed % 2)
+        found = kb.optimize_allocation(kb.MDP(p, r, 0.9), optimizer=optimizer)
+        best = reference.best_allocation(p, r, 0.9)
+        assert 1 <= found.bound / reference.upper_bound(p, r, 0.9, best) <= 1.001
+        np.testing.assert_allclose(found.allocation, best, atol=2e-3)
+        assert found.history[-1] == pytest.approx(found.cost)
+
+
+@pytest.mark.parametrize("navigation", [False, True])
+@pytest.mark.parametrize("seed", range(6))
+def test_constrained_allocations_match_a_convex_solver(seed, navigation):
+    p, r = reference.random_arrays(seed, STATES, ACTIONS, seed % 2)
+    costs = np.exp(np.random.default_rng(seed).normal(size=r.shape) * (seed > 1))
+    found = kb.optimize_allocation(kb.MDP(p, r, 0.8), costs=costs, navigation=navigation)
+    assert found.cost == pytest.approx(convex_optimum(p, r, 0.8, costs, navigation), rel=5e-3)
+    assert found.bound == pytest.approx(reference.upper_bound(p, r, 0.8, found.allocation))
+    if navigation:
+        arrivals = np.einsum("sa,sat->t", found.allocation, p)
+        np.testing.assert_allclose(found.allocation.sum(1), arrivals, atol=1e-12)
+
+
+def test_navigating_the_papers_river(paper):
+    mdp = paper["river"]
+    arrays = mdp.transitions, mdp.rewards, float(mdp.discount)
+    expected = convex_optimum(*arrays, np.ones_like(mdp.rewards), True)
+    assert kb.optimize_allocation(mdp, navigation=True).bound == pytest.approx(expected, rel=5e-3)
+
+
+def test_a_trajectory_restarts_after_a_terminal_state():
+    p, r = reference.random_arrays(0, STATES, ACTIONS)
+    r[-1], r[0, 0] = 0, -np.inf
+    mdp = kb.MDP(p, r, 0.8, terminal=np.arange(STATES) == STATES - 1)
+    with pytest.raises(kb.InputError, match="restart"):
+        kb.optimize_allocation(mdp, navigation=True)
+    found = kb.optimize_allocation(mdp, navigation=True, restart=np.eye(STATES)[0])
+    arrivals = np.einsum("sa,sat->t", found.allocation, p)
+    arrivals[[0, -1]] = arrivals[0] + arrivals[-1], 0
+    np.testing.assert_allclose(found.allocation.sum(1), arrivals, atol=1e-12)
+    assert found.allocation[0, 0] == 0
+    assert found.bound < found.history[0] < np.inf
+
+
+@pytest.mark.parametrize(
+    ("rewards", "options", "message"),
+    [
+        ([0.1, 0.9], {"costs": [[1, 0], [1, 1]]}, "state 0, action 1: a cost must be positive"),
+        ([0.1, 0.9], {"costs": [1, 1]}, "shape"),
+        ([0.1, 0.9], {"navigation": True}, "between state 0 and state 1"),
+        ([0.1, 0.9], {"optimizer": "adam"}, "optax"),
+        ([0.5, 0.5], {}, "tie"),
+    ],
+)
+def test_impossible_allocation_problems_are_refused(rewards, options, message):
+    mdp = kb.MDP(np.eye(2)[[[0, 0], [1, 1]]], [rewards] * 2, 0.5)
+    with pytest.raises(kb.InputError, match=message):
+        kb.optimize_allocation(mdp, **options)
+
+
+def distance(mdp, other):
+    moves = abs(mdp.transitions - other.transitions).sum(2).max() / 2
+    return max(moves, abs(mdp.rewards - other.rewards).max() / np.ptp(mdp.reward_range))
+
+
+@pytest.mark.parametrize(("search", "sign"), [(kb.hardest_mdp, 1), (kb.easiest_mdp, -1)])
+def test_neighbours_beat_every_corner_tried(search, sign):
+    p, r = reference.random_arrays(1, 2, 2)
+    found = search(kb.MDP(p, r, 0.7), 0.02)
+    assert distance(kb.MDP(p, r, 0.7), found.mdp) <= 0.02 + 1e-12
+
+    def bound(p, r):
+        return reference.upper_bound(p, r, 0.7, reference.best_allocation(p, r, 0.7))
+
+    assert found.bound == pytest.approx(bound(found.mdp.transitions, found.mdp.rewards))
+    for corner in 0.04 * np.array(list(np.ndindex((2,) * 8))).reshape(-1, 2, 2, 2) - 0.02:
+        other = bound((p + corner[0, ..., None] * [1, -1]).clip(0, 1), (r + corner[1]).clip(0, 1))
+        assert sign * np.log(found.bound / other) > -1e-3
+
+
+def test_a_tie_within_reach_is_returned():
+    mdp = kb.MDP(*reference.random_arrays(1, 2, 2), 0.7)
+    found = kb.hardest_mdp(mdp, 0.5)
+    with jax.enable_x64():
+        assert found.bound == kb.upper_bound(found.mdp) == np.inf
+    assert distance(mdp, found.mdp) <= 0.5
+    assert kb.easiest_mdp(found.mdp, 0.1).bound < np.inf
+    with pytest.raises(kb.InputError, match="radius"):
+        kb.hardest_mdp(mdp, -0.1)
+
+
+def test_a_neighbour_keeps_the_outcomes_masks_and_names():
+    p, r = reference.random_arrays(0, 3, 2)
+    rewards = np.where([[[1]], [[1]], [[0]]], 10 * r[..., None] - [0, 1, 5], 0)
+    mdp = kb.MDP(p, rewards, 0.7, terminal=[0, 0, 1], action_names=["a", "b"])
+    found = kb.easiest_mdp(mdp, 0.05)
+    assert found.bound < 0.9 * kb.upper_bound(mdp)
+    assert (found.mdp.reward_model, found.mdp.names) == ("outcomes", mdp.names)
+    assert abs(found.mdp.outcomes.rewards - rewards).max() <= 0.05 * np.ptp(mdp.reward_range) + 1e-9
+    assert abs(found.mdp.transitions - mdp.transitions).sum(2).max() <= 0.1 + 1e-12

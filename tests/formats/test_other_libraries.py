@@ -1,0 +1,166 @@
+import sys
+import tracemalloc
+
+import gymnasium
+import mdptoolbox.example
+import mdptoolbox.mdp
+import numpy as np
+import pytest
+from quantecon.markov import DiscreteDP, random_discrete_dp
+from scipy import sparse
+
+import klbts_jax as kb
+
+from ..instances import assert_same, optimal_values
+
+
+def assert_solves_like(mdp, values, policy, compared=slice(None)):
+    """Our values are theirs, and their actions are optimal for us."""
+    solution = kb.solve(mdp)
+    gaps = np.asarray(solution.gaps)[range(len(policy)), policy]
+    ours = np.asarray(solution.values)[: len(values)]
+    np.testing.assert_allclose(ours[compared], np.asarray(values)[compared], atol=1e-9)
+    np.testing.assert_allclose(gaps[compared], 0, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "states", "start_value"),
+    [
+        ("FrozenLake-v1", {}, 16, 0.068891),
+        ("FrozenLake-v1", {"map_name": "8x8"}, 64, 0.0064111),
+        ("FrozenLake-v1", {"map_name": "8x8", "is_slippery": False}, 64, 0.9**13),
+        ("CliffWalking-v1", {}, 48, -7.4581),
+        ("Taxi-v4", {}, 501, -1.26332),
+    ],
+)
+def test_gymnasium_agrees_with_quantecon(x64, name, options, states, start_value):
+    text = ",".join(f"{key}={value}".lower() for key, value in options.items())
+    mdp = kb.load(f"gym:{name}:{text}" if text else f"gym:{name}")
+    environment = gymnasium.make(name, **options).unwrapped
+    count = len(environment.P)
+    Q = np.zeros((count + 1, mdp.num_actions, count + 1))
+    R, Q[count, :, count] = np.zeros(Q.shape[:2]), 1
+    for state, action in np.ndindex(count, mdp.num_actions):
+        for probability, target, reward, terminated in environment.P[state][action]:
+            Q[state, action, count if terminated else target] += probability
+            R[state, action] += probability * reward
+    theirs = DiscreteDP(R, Q, 0.9).solve("policy_iteration", max_iter=30)
+    assert mdp.num_states == states
+    assert_solves_like(mdp, theirs.v[:count], theirs.sigma[:count], ~mdp.terminal[:count])
+    values = np.asarray(kb.solve(mdp).values)[:count]
+    assert environment.initial_state_distrib @ values == pytest.approx(start_value, rel=1e-5)
+
+
+def test_gymnasium_terminal_states():
+    assert np.flatnonzero(kb.load("gym:FrozenLake-v1").terminal).tolist() == [5, 7, 11, 12, 15]
+    cliff = kb.load("gym:CliffWalking-v1:discount=0.5")
+    assert (np.flatnonzero(cliff.terminal).tolist(), cliff.discount) == ([47], 0.5)
+    assert cliff.reward_range.tolist() == [-100, 0]
+    assert kb.load("gym:FrozenLake-v1:desc=SF/HG").terminal.tolist() == [0, 0, 1, 1]
+
+
+def test_a_repeated_next_state_adds_up():
+    outcomes = [(0.5, 0, 0, False), (0.25, 0, 1, False), (0.25, 1, 0, False)]
+    mdp = kb.from_gymnasium({0: {0: outcomes}, 1: {0: [(1, 1, 0, False)]}}, 0.9)
+    assert (mdp.transitions[0, 0].tolist(), mdp.rewards[0, 0]) == ([0.75, 0.25], 0.25)
+    assert not mdp.terminal.any()
+
+
+def test_an_episode_that_ends_at_its_start_does_not_go_on():
+    mdp = kb.from_gymnasium([[[(1, 1, 0, False)]], [[(1, 0, 5, True)]]], 0.9)
+    np.testing.assert_allclose(optimal_values(mdp), [4.5, 5, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("FrozenLak-v1", "Did you mean"),
+        ("CartPole-v1", "CartPoleEnv has no transition table"),
+        ("FrozenLake-v1:slippery=false", "unexpected keyword argument 'slippery'"),
+        ("FrozenLake-v1:is_slippery=no", "is_slippery must be true or false"),
+        ("FrozenLake-v1:map_name=5x5", "5x5"),
+        ("Taxi-v4:fickle_passenger=true", "leaves out the fickle passenger"),
+    ],
+)
+def test_bad_environments(spec, message):
+    with pytest.raises(kb.InputError, match=message):
+        kb.load(f"gym:{spec}")
+
+
+@pytest.mark.parametrize("table", [{0: 1}, {0: {0: [(1, 0, 0)]}}, {0: {0: [(1, -1, 0, 0)]}}])
+def test_bad_tables(table):
+    with pytest.raises(kb.InputError, match=r"P\[state\]\[action\] must be"):
+        kb.from_gymnasium(table, 0.9)
+
+
+def test_gymnasium_is_optional(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnasium", None)
+    with pytest.raises(kb.InputError, match=r"klbts-jax\[gym\]"):
+        kb.load("gym:Taxi-v4")
+
+
+@pytest.mark.parametrize("example", ["forest", "rand", "state rewards"])
+def test_pymdptoolbox_examples(x64, example):
+    np.random.seed(0)
+    # As many states as actions, so that only the stated layout tells the axes apart.
+    P, R = mdptoolbox.example.forest() if example == "forest" else mdptoolbox.example.rand(3, 3)
+    if example == "state rewards":
+        P, R = P[:2], np.array([0.3, -1, 2])
+    theirs = mdptoolbox.mdp.PolicyIteration(P, R, 0.9)
+    theirs.run()
+    mdp = kb.from_toolbox(P, R, 0.9)
+    assert_solves_like(mdp, theirs.V, list(theirs.policy))
+    matrices = [sparse.csr_matrix(x) for x in R] if R.ndim == 3 else R
+    assert_same(mdp, kb.from_toolbox(tuple(map(sparse.csr_array, P)), matrices, 0.9))
+
+
+def test_the_forest_family_is_the_toolbox_example():
+    theirs = mdptoolbox.example.forest(S=7, r1=5, r2=3, p=0.2, is_sparse=True)
+    assert_same(kb.from_toolbox(*theirs, 0.9), kb.load("forest:states=7,r1=5,r2=3,fire=0.2"))
+
+
+def test_quantecon_forms(x64):
+    R, Q = [[5, 10], [-1, -np.inf]], [[(0.5, 0.5), (0, 1)], [(0, 1), (0.5, 0.5)]]
+    problem = DiscreteDP(R, Q, 0.95)
+    theirs, mdp = problem.solve("policy_iteration"), kb.from_quantecon(problem)
+    assert_solves_like(mdp, theirs.v, theirs.sigma)
+    for matrix in (np.array, sparse.lil_matrix):
+        pairs = [-1, 10, 5], matrix([[0, 1], [0, 1], [0.5, 0.5]]), 0.95, [1, 0, 0], [0, 1, 0]
+        assert_same(mdp, kb.from_quantecon(*pairs))
+        assert_same(mdp, kb.from_quantecon(DiscreteDP(*pairs)))
+
+
+def test_quantecon_random_sparse_problem(x64):
+    problem = random_discrete_dp(3, 2, beta=0.9, k=2, sparse=True, sa_pair=True, random_state=0)
+    theirs = problem.solve("policy_iteration")
+    assert_solves_like(kb.from_quantecon(problem), theirs.v, theirs.sigma)
+
+
+@pytest.mark.parametrize(
+    ("indices", "message"),
+    [
+        (([0, 0], [1, 1]), "state 0, action 1: this pair is listed 2 times"),
+        (([0, 2], [0, 0]), "indices from 0, with 2 states"),
+        (([0, 0], [0, 1]), "state 1: no action is available"),
+        ((None, None), "one entry for each of Q's 2 rows"),
+    ],
+)
+def test_bad_pairs(indices, message):
+    with pytest.raises(kb.InputError, match=message):
+        kb.from_quantecon([0, 1], np.eye(2), 0.9, *indices)
+
+
+def test_large_sparse_models_are_refused_before_they_are_dense():
+    stay, zeros = sparse.eye_array(20_000, format="csr"), np.zeros(20_000, int)
+    table = [[[(1, state, 0, False)]] for state in range(20_000)]
+    tracemalloc.start()
+    for read in (
+        lambda: kb.from_toolbox([stay, stay], zeros, 0.9),
+        lambda: kb.from_quantecon(zeros, stay, 0.9, np.arange(20_000), zeros),
+        lambda: kb.from_gymnasium(table, 0.9),
+    ):
+        with pytest.raises(kb.InputError, match=r"20,000 states .* limit is 50,000,000"):
+            read()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6

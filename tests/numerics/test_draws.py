@@ -1,0 +1,171 @@
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+from jax.extend.random import threefry_2x32
+from scipy import stats
+
+import klbts_jax as kb
+from klbts_jax.mdp.statistics import count_dtype
+from klbts_jax.numerics import binomial as module
+from klbts_jax.numerics.binomial import binomial
+from klbts_jax.numerics.bits import threefry
+from klbts_jax.simulation.simulator import draw, no_draws, simulator
+
+RUNS = 512
+KEY = tuple(np.random.default_rng(0).integers(0, 2**32, (2, RUNS), dtype="uint32"))
+LEVEL = 1e-4
+
+
+def draws(n, p, streams=2):
+    """A quarter of a million draws a stream."""
+    count, chance = jnp.full((512, RUNS), n, count_dtype()), jnp.full((512, 1), p, float)
+    batches = [binomial(KEY, np.int32(i), count, chance) for i in range(streams)]
+    return np.concatenate(batches).astype(np.int64).ravel()
+
+
+def fit(values, n, p):
+    """The p-value of a chi-square test whose bins reach far into both tails."""
+    spread = np.sqrt(n * p * (1 - p))
+    edges = np.unique(np.floor(n * p + max(spread, 1) * np.linspace(-4.2, 4.2, 60)))
+    # Past this, SciPy's CDF is slow, and the normal one is within 1e-6 of it.
+    below = (
+        stats.norm.cdf(edges + 0.5, n * p, spread) if spread > 1e6 else stats.binom.cdf(edges, n, p)
+    )
+    kept = np.minimum(below, 1 - below) * len(values) > 5
+    expected = np.diff(below[kept], prepend=0, append=1) * len(values)
+    found = np.bincount(np.searchsorted(edges[kept], values), minlength=len(expected))
+    return stats.chisquare(found, expected).pvalue
+
+
+def test_the_generator_is_threefry():
+    counters = np.arange(20, dtype="uint32")
+    expected = threefry_2x32(np.array([KEY[0][0], KEY[1][0]]), counters)
+    found = threefry((KEY[0][0], KEY[1][0]), counters[:10], counters[10:])
+    np.testing.assert_array_equal(np.concatenate(found), expected)
+
+
+COMMON = [(1, 0.3), (7, 0.5), (19, 0.5), (20, 0.5), (50, 0.97), (99, 0.1), (101, 0.1), (1000, 0.77)]
+COMMON += [(10**6, 1e-7), (10**6, 2e-5), (10**8, 0.3), (2 * 10**9, 0.5), (2 * 10**9, 3e-9)]
+HUGE = [(10**12, 1e-12), (10**15, 1e-12), (10**15, 0.3), (10**15, 1 - 2**-40)]
+
+
+@pytest.mark.parametrize(
+    ("bits", "n", "p"), [(64, *c) for c in COMMON + HUGE] + [(32, *c) for c in COMMON]
+)
+def test_goodness_of_fit(bits, n, p):
+    with jax.enable_x64(bits == 64):
+        values = draws(n, p)
+    assert 0 <= values.min() <= values.max() <= n
+    assert fit(values, n, p if bits == 64 else float(np.float32(p))) > LEVEL
+    if n * min(p, 1 - p) > 100:
+        assert stats.chisquare(np.bincount(values % 16)).pvalue > LEVEL
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_probabilities_at_and_past_the_ends(bits):
+    real = np.dtype(f"float{bits}").type
+    with jax.enable_x64(bits == 64):
+        for n in 0, 1, 10**9:
+            for p in 0.0, -0.0, np.nextafter(real(0), real(-1)), -1e-17:
+                assert not draws(n, p, 1).any()
+            for p in 1.0, np.nextafter(real(1), real(2)):
+                assert (draws(n, p, 1) == n).all()
+        assert not draws(0, 0.5, 1).any()
+        assert not draws(1, 1e-12, 1).any()
+
+
+def test_runs_cells_and_streams_are_uncorrelated(x64):
+    values = draws(1000, 0.3).reshape(2, 512, RUNS)
+    for axis in range(3):
+        first, second = np.delete(values, 0, axis), np.delete(values, -1, axis)
+        assert stats.pearsonr(first.ravel(), second.ravel()).pvalue > LEVEL
+
+
+def rejection_cases(size):
+    rng = np.random.default_rng(1)
+    p = 0.5 * np.where(rng.random(size) < 0.5, rng.random(size), 10 ** rng.uniform(-5, 0, size))
+    n = np.ceil(10 ** (1 + 8 * rng.random(size) ** 4) / p)
+    return n, p, rng.uniform(-0.5, 0.5, size)
+
+
+@jax.jit
+def acceptances(n, p, u):
+    offset, shape = module.proposal(n, p, u)
+    coarse = module.acceptance(*(x.astype("float32") for x in shape))
+    return offset + jnp.floor(n * p), module.acceptance(*shape), coarse, shape[-1]
+
+
+def test_the_hat_covers_the_mass_and_float32_is_within_a_close_call(x64):
+    n, p, u = rejection_cases(10**6)
+    _, exact, coarse, _ = jax.device_get(acceptances(n, p, u))
+    assert 0.98 < exact.max() <= 1
+    assert abs(exact - coarse).max() < module.CLOSE_CALL / 4
+
+
+@pytest.mark.parametrize(("n", "p"), [(20, 0.5), (1000, 0.01), (5000, 0.3), (10**15, 0.3)])
+def test_accepted_draws_have_the_exact_mass_far_into_the_tails(x64, n, p):
+    u = np.concatenate(
+        [
+            np.linspace(-0.4, 0.4, 21),
+            0.5 - np.geomspace(0.005, 0.1, 20),
+            np.geomspace(0.005, 0.1, 20) - 0.5,
+        ]
+    )
+    k, chance, _, slope = jax.device_get(acceptances(np.full(61, float(n)), np.full(61, p), u))
+    inside = (k >= 0) & (k <= n)
+    assert (chance[~inside] <= 0).all()
+    with mpmath.workdps(40):
+        rate = mpmath.mpf(n * p) / n
+        mass = [
+            mpmath.binomial(n, int(j)) * rate ** int(j) * (1 - rate) ** (n - int(j))
+            for j in k[inside]
+        ]
+    ratio = chance[inside] / slope[inside] / np.array(mass, float)
+    np.testing.assert_allclose(ratio, ratio[0], rtol=1e-11)
+
+
+def test_inversion_is_the_quantile_and_float32_is_right_or_unsure(x64):
+    rng = np.random.default_rng(2)
+    n = np.floor(10 ** rng.uniform(0, 6, 10**5))
+    p = np.minimum(10 / n, 0.5) * rng.random(len(n)) ** 0.2
+    # Just beside a step of the distribution function, where float32 would err.
+    step = stats.binom.cdf(rng.binomial(n.astype(int), p), n, p)
+    u = (step + rng.choice([-1, 1], len(n)) * 10 ** rng.uniform(-8, -3, len(n))).clip(
+        1e-9, 1 - 1e-9
+    )
+    invert = jax.jit(module.invert, static_argnums=3)
+    exact = np.asarray(invert(n, p, u, 0))
+    assert ((stats.binom.cdf(exact - 1, n, p) < u) & (u <= stats.binom.cdf(exact, n, p))).all()
+    coarse = np.asarray(invert(*(x.astype("float32") for x in (n, p, u)), module.CLOSE_CALL / 2))
+    assert np.isfinite(coarse).mean() > 0.3
+    assert ((coarse == exact) | (coarse == -np.inf)).all()
+
+
+@pytest.mark.parametrize(
+    ("bits", "joint", "sizes"), [(64, False, [0, 3, 10**4, 10**15]), (32, True, [0, 40, 10**9])]
+)
+def test_multinomial_draws(bits, joint, sizes):
+    row = np.array([0.3, 0.0, 1e-12, 0.6 - 1e-12, 0.1])
+    mdp = kb.MDP(np.tile(row, (5, 8, 1)), np.full((5, 8), 0.25), 0.5)
+
+    @jax.jit
+    def sample(n):
+        source = jax.tree.map(lambda x: x[..., None], simulator(mdp, joint))
+        request = jnp.full((5, 8, RUNS), n)
+        return draw(KEY, source, request, no_draws(source, request.shape), joint, binomial)[1]
+
+    for n in sizes:
+        with jax.enable_x64(bits == 64):
+            sums = jax.device_get(sample(count_dtype().type(n)))
+        counts = np.moveaxis(sums.arrivals, 2, 0).reshape(5, -1).astype(np.int64)
+        assert (counts.sum(0) == n).all()
+        assert not counts[1].any()
+        if n:
+            # Sums of cells are binomial only if the cells' covariances are right.
+            for cells in [0], [3], [4], [0, 4], [3, 4], *([[2]] if n > 1e12 else []):
+                assert fit(counts[cells].sum(0), n, row[cells].sum()) > LEVEL
+            assert fit(sums.rewards.ravel(), n, 0.25) > LEVEL
+        if n and joint:
+            assert fit(sums.arrival_rewards[:, :, 0].ravel(), n, 0.3 * 0.25) > LEVEL
