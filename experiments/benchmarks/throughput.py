@@ -1,4 +1,4 @@
-"""Runs per second at δ = 0.1, beside the yardstick: KLB-TS as a compiled scalar loop."""
+"""Runs per second at δ = 0.1, beside the yardstick: KLB-TS as a compiled loop on every core."""
 
 import jax
 
@@ -32,7 +32,7 @@ def against_yardstick(name: str, instance: str, runs: int, residual: bool) -> di
 
     mdp, results = kb.load(instance), []
     arrays = mdp.transitions, mdp.rewards, float(mdp.discount)
-    yardstick, mean = runs_per_second(*arrays, 0.1, max(runs // 4, 1))
+    yardstick, mean = runs_per_second(*arrays, 0.1, runs)
     ours = first_and_warm(lambda: results.append(kb.simulate(mdp, 0.1, runs, progress=False)))
     if not results[0].stopped.all():
         raise RuntimeError(f"some runs on {instance} did not stop: choose another --seed")
