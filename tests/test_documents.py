@@ -45,6 +45,7 @@ def test_every_public_name_is_listed():
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("experiments/notebooks/*.ipynb")), ids=lambda path: path.stem
 )
+@pytest.mark.long
 def test_notebooks(path, tmp_path):
     notebook = NotebookClient(nbformat.read(path, 4), timeout=280).execute(cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
