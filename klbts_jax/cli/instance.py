@@ -1,4 +1,4 @@
-"""The options with which every subcommand reads an instance."""
+"""The options with which every subcommand reads an instance, and replaces an output."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,9 @@ import click
 if TYPE_CHECKING:
     from ..mdp.model import MDP
 
+force_option = click.option(
+    "--force", "overwrite", is_flag=True, help="Replace the output file, whatever it holds."
+)
 _OPTIONS = (
     click.option("--discount", type=float, help="Set or replace the discount γ."),
     click.option(

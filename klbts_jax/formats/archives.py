@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, as_count
+from ..errors import InputError
 from ..mdp.checks import MAX_ENTRIES
 from ..mdp.model import MDP
 from .toolboxes import from_toolbox
+from .versions import check_version
 
 FORMAT_VERSION = 1
 MAX_JSON_BYTES = 500_000_000
@@ -51,17 +52,24 @@ def refuse_lookalikes(unknown: Iterable[str], absent: Collection[str]) -> None:
                 raise InputError(f"{name!r:.60} is not known: did you mean {field!r}?")
 
 
-def check_version(version: Any) -> None:
-    """Refuse a file from a later release."""
-    if as_count("format_version", version) > FORMAT_VERSION:
-        raise InputError(
-            f"its format version is {version}, and this release reads up to {FORMAT_VERSION}: "
-            "upgrade klbts-jax"
-        )
-
-
 def read_json(path: Path, **options: Any) -> MDP:
     """The MDP in a JSON file. `options` replace the file's fields."""
+    return _build(_json_fields(path), options)
+
+
+def holds_mdp(path: Path) -> bool:
+    """Whether a JSON or `.npz` file has the keys of an MDP, whatever their values."""
+    keys: Iterable[str]
+    try:
+        with zipfile.ZipFile(path) as archive:
+            keys = [name.removesuffix(".npy") for name in archive.namelist()]
+    except _DAMAGE:
+        keys = _json_fields(path)
+    found = set(map(plain, keys))
+    return "rewards" in found and not found.isdisjoint(("transitions", "probabilities"))
+
+
+def _json_fields(path: Path) -> dict[str, Any]:
     _check_json_size(path.stat().st_size)
     try:
         content = json.loads(path.read_bytes(), object_pairs_hook=_unique)
@@ -74,7 +82,7 @@ def read_json(path: Path, **options: Any) -> MDP:
         raise InputError(f"not valid JSON in UTF-8 ({error})") from None
     if not isinstance(content, dict):
         raise InputError("the JSON must be an object with transitions, rewards and discount")
-    return _build(content, options)
+    return content
 
 
 def read_npz(path: Path, **options: Any) -> MDP:
@@ -119,7 +127,7 @@ def _build(content: dict[str, Any], options: dict[str, Any]) -> MDP:
     known = {plain(field): field for field in _FIELDS}
     named = ((known.get(plain(key), key), value) for key, value in content.items())
     given = _unique((key, value) for key, value in named if value is not None)
-    check_version(given.get("format_version", FORMAT_VERSION))
+    check_version(given.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     fields = {key: value for key, value in given.items() if key in _FIELDS} | options
     for key in ("reward_model", "layout"):
         if isinstance(fields.get(key), str):

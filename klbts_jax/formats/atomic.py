@@ -1,10 +1,10 @@
-"""Files that appear whole or not at all."""
+"""Outputs that appear whole or not at all, and take the place only of their own kind."""
 
 import contextlib
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import InputError
@@ -24,6 +24,41 @@ def check_writable(target: Path) -> None:
     with _reported(target), tempfile.TemporaryFile(dir=target.parent):
         if target.is_dir():
             raise InputError(f"cannot write {target}: it is a folder")
+
+
+def check_replaceable(
+    target: Path, kind: str, is_kind: Callable[[Path], object], overwrite: bool = False
+) -> None:
+    """Refuse to replace anything but an empty file or `kind`, such as "an MDP", unless told to.
+
+    A file is of another kind if `is_kind` returns a false value or raises `InputError`.
+    """
+    with _reported(target):
+        if overwrite or not (target.is_file() and target.stat().st_size):
+            return
+        with contextlib.suppress(InputError):
+            if is_kind(target):
+                return
+    raise InputError(
+        f"{target} exists and is not {kind}: choose another name, "
+        "or replace it with --force (overwrite=True in Python)"
+    )
+
+
+@contextlib.contextmanager
+def locked(target: Path) -> Iterator[None]:
+    """Hold `target` until the block or the process ends. A second holder is refused at once."""
+    import filelock
+
+    check_writable(target)
+    lock = filelock.FileLock(target.with_name(f".{target.name}.lock"), timeout=0)
+    with _reported(target):
+        try:
+            held = lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"{target} is in use by another job that is still running") from None
+    with held:
+        yield
 
 
 @contextlib.contextmanager

@@ -30,7 +30,7 @@ _OPEN_QUOTE = "a quote is left open"
 
 def read_columns(file: TextIO) -> tuple[Rows, np.ndarray, list[str], list[str], dict[str, Any]]:
     """The rows, their line numbers, the labels of the states and actions, and the settings."""
-    header_line, delimiter, header = _find_header(file)
+    header_line, delimiter, header = find_header(file)
     states, actions, numbers = Labels(), Labels(), Numbers(delimiter)
     readers = states.read, actions.read, states.read, numbers.read, numbers.read, read_flags
     parts: list[list[np.ndarray]] = []
@@ -58,7 +58,7 @@ def read_columns(file: TextIO) -> tuple[Rows, np.ndarray, list[str], list[str], 
     return Rows(*fields), all_lines, list(states.codes), list(actions.codes), settings
 
 
-def _find_header(file: TextIO) -> tuple[int, str, list[str | None]]:
+def find_header(file: TextIO) -> tuple[int, str, list[str | None]]:
     """The header's line, its delimiter, and its columns, with None for those that are not ours."""
     nearest = (
         len(_REQUIRED),

@@ -8,11 +8,11 @@ from typing import Any
 from ..errors import InputError
 from ..mdp.checks import is_traced
 from ..mdp.model import MDP, single
-from .archives import read_json, read_npz, write_json, write_npz
-from .atomic import output_path, replacing
+from .archives import holds_mdp, read_json, read_npz, write_json, write_npz
+from .atomic import check_replaceable, output_path, replacing
 from .gym import load_gym
 from .specs import FAMILIES, build_family, parse_parameters
-from .tables import read_csv, write_csv
+from .tables import holds_table, read_csv, write_csv
 
 _READERS: dict[str, Callable[..., MDP]] = {".json": read_json, ".npz": read_npz}
 _READERS |= dict.fromkeys((".csv", ".tsv", ".txt"), read_csv)
@@ -65,10 +65,11 @@ def load(
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def save(mdp: MDP, path: str | os.PathLike[str]) -> None:
+def save(mdp: MDP, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write `mdp` to a `.json`, `.npz` or `.csv` file, from which `load` gives it back exactly.
 
-    An existing file is replaced only once the new one is complete.
+    An existing MDP file is replaced once the new one is complete. Any other file is replaced only
+    with `overwrite=True`.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -79,7 +80,9 @@ def save(mdp: MDP, path: str | os.PathLike[str]) -> None:
     if is_traced(single(mdp)):
         raise InputError("an MDP cannot be saved under jit, vmap or grad")
     target = output_path(path, *_WRITERS)
+    suffix = Path(path).suffix.lower()
+    check_replaceable(target, "an MDP", holds_table if suffix == ".csv" else holds_mdp, overwrite)
     # What comes out of a JAX transformation is unchecked, and may be in float32.
     mdp = mdp.replace()
     with replacing(target) as draft:
-        _WRITERS[Path(path).suffix.lower()](mdp, draft)
+        _WRITERS[suffix](mdp, draft)

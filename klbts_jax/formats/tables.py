@@ -9,10 +9,11 @@ import numpy as np
 from ..errors import InputError
 from ..mdp.checks import EntryError, Names
 from ..mdp.model import MDP, sampled_pairs
-from .archives import FORMAT_VERSION, check_version
+from .archives import FORMAT_VERSION
 from .cells import arrange, escape, fault, first_spellings
-from .columns import SETTINGS, read_columns
+from .columns import SETTINGS, find_header, read_columns
 from .outcomes import Rows, from_rows
+from .versions import check_version
 
 
 def read_csv(path: Path, **options: Any) -> MDP:
@@ -20,7 +21,7 @@ def read_csv(path: Path, **options: Any) -> MDP:
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         rows, lines, states, actions, settings = read_columns(file)
     versioned = "format_version" in settings
-    check_version(settings.pop("format_version", FORMAT_VERSION))
+    check_version(settings.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
     if ends := [settings.pop(end) for end in ("reward_low", "reward_high") if end in settings]:
         settings["reward_range"] = ends
     options = settings | options
@@ -45,6 +46,12 @@ def read_csv(path: Path, **options: Any) -> MDP:
         return mdp
     cause = f"{twin!r} and {folded[0][twin]!r} may be one state or two: rename one of them"
     raise fault(lines[rows.first_at([states.index(twin)])], cause)
+
+
+def holds_table(path: Path) -> bool:
+    """Whether a CSV file has the header of an MDP."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return bool(find_header(file))
 
 
 def write_csv(mdp: MDP, path: Path) -> None:
