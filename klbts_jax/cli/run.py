@@ -13,6 +13,7 @@ ALGORITHM_HELP = (
     "klbts, residual, bespoke, klbts-c or klbts-d (one sample at a time), or SAMPLING+STOPPING "
     "from klbts, residual, uniform, oracle, oracle-star and klbts, residual."
 )
+_ASYMPTOTIC = "asymptotic: it bounds KLB-TS's expected samples only as δ → 0"
 epsilon_option = click.option(
     "--epsilon",
     type=float,
@@ -114,7 +115,7 @@ def _print_report(report: dict[str, Any]) -> None:
             ("errors", report["errors"]),
             ("error rate", with_interval("error_rate", "error_interval")),
         ]
-    rows.append(("4 U(φ) log(1/δ)", report["asymptotic_bound"]))
+    rows.append(("4 U(φ) log(1/δ)", f"{show(report['asymptotic_bound'])}  ({_ASYMPTOTIC})"))
     accuracy = f", ε = {report['epsilon']:g}" if report["epsilon"] else ""
     print_table(
         f"{report['algorithm']} on {report['instance']}, δ = {report['delta']:g}{accuracy}", rows

@@ -1,27 +1,39 @@
 """Summaries over runs that never count a capped run as one that stopped."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy import special
 
 from ..algorithms.status import Status
+from ..errors import InputError
+from ..mdp.checks import is_traced
+from .loop import Run
 
 QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
+_OF_ERRORS = "errors", "error_rate", "error_low", "error_high"
 
 
-def summarize(results: xr.Dataset) -> xr.Dataset:
-    """Reduce the `run` dimension of the results of `simulate` or `sweep`.
+def summarize(results: xr.Dataset | Run) -> xr.Dataset:
+    """Reduce the `run` dimension of the results of `simulate`, `sweep` or `run`.
 
     Stopping times and errors come from the runs that stopped, and are NaN if none did. Where
     some did not stop, the longest runs are missing and the mean is too low: see `not_stopped`.
+
+    The result of `run` does not know the true policy, so its errors are NaN. Under nested `vmap`s,
+    the innermost is taken to go over the runs.
 
     Returns:
         `runs`, `stopped`, `not_stopped`, and `ended` by `status_name`; `mean_samples` with its
         95% Student interval `mean_low` and `mean_high`; `quantiles`; `errors`, and `error_rate`
         with its exact 95% interval `error_low` and `error_high`.
     """
+    if isinstance(results, Run):
+        summary = summarize(_as_dataset(results))
+        return summary.assign({name: summary[name] * np.nan for name in _OF_ERRORS})
+    require(results, "samples", "stopped", "status", "correct")
     stopped, times = results.stopped.sum("run"), results.samples.where(results.stopped)
     errors = (results.stopped & ~results.correct).sum("run")
     with warnings.catch_warnings():
@@ -47,6 +59,23 @@ def summarize(results: xr.Dataset) -> xr.Dataset:
             "error_high": high,
         }
     ).drop_attrs()
+
+
+def require(results: Any, *names: str) -> None:
+    """Refuse anything but a dataset that has these variables by run."""
+    if not isinstance(results, xr.Dataset) or not all(
+        name in results and "run" in results[name].dims for name in names
+    ):
+        raise InputError("expected the results of sweep or simulate, with their runs")
+
+
+def _as_dataset(runs: Run) -> xr.Dataset:
+    if is_traced(runs.samples):
+        raise InputError("summarize cannot run under jit or vmap: give it what they return")
+    dims = *(f"axis_{axis}" for axis in range(np.ndim(runs.samples) - 1)), "run"
+    names = "samples", "stopped", "status"
+    results = xr.Dataset({name: (dims, np.atleast_1d(getattr(runs, name))) for name in names})
+    return results.assign(samples=results.samples.astype(float), correct=results.stopped)
 
 
 def rate_interval(events: xr.DataArray, trials: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:

@@ -3,7 +3,7 @@
 import xarray as xr
 
 from ..algorithms.status import Status
-from ..simulation.summary import rate_interval
+from ..simulation.summary import rate_interval, require
 
 
 def error_probability(results: xr.Dataset) -> xr.Dataset:
@@ -16,6 +16,7 @@ def error_probability(results: xr.Dataset) -> xr.Dataset:
         `runs`, `unfinished`, `errors`, `error_rate` with its exact 95% interval `error_low` and
         `error_high`, and the `mean_loss` of the policies in the user's units.
     """
+    require(results, "stopped", "status", "correct", "loss")
     counted = (results.status == Status.BUDGET) | results.stopped
     trials, errors = counted.sum("run"), (counted & ~results.correct).sum("run")
     low, high = rate_interval(errors, trials)

@@ -37,7 +37,8 @@ def test_the_report_agrees_with_simulate(klbts):
     assert report["asymptotic_bound"] == pytest.approx(
         4 * float(kb.upper_bound(EASY)) * math.log(100), 1e-5
     )
-    assert "128 of 128 runs" in klbts("easy.json")
+    text = klbts("easy.json")
+    assert all(part in text for part in ("128 of 128 runs", "asymptotic", "KLB-TS", "δ → 0"))
 
 
 def test_a_tie_points_to_epsilon_which_ends_it(klbts):
