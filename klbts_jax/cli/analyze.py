@@ -45,12 +45,14 @@ def analyze(
     Values and gaps are in the instance's own reward units. The bounds are numbers of samples per
     unit of log(1/δ).
     """
+    from ..simulation.prospects import penalty
     from .findings import analysis, forecasts
 
     configure_jax()
     mdp = read_instance(instance, **reading)
     report = {"instance": instance, "epsilon": epsilon} | analysis(mdp, delta, with_time)
     report["forecast"] = forecasts(mdp, delta, epsilon, bool(report["ties"]), forecast)
+    report["penalty"] = penalty(mdp, epsilon)
     if as_json:
         return print_json(report)
     _print_model(report)
@@ -126,6 +128,8 @@ def _print_bounds(report: dict[str, Any]) -> None:
         accuracy = f" at ε = {report['epsilon']:g}" if report["epsilon"] else ""
         lines = [("KLB-TS", samples["klbts"]), (f"ResidualTS{accuracy}", samples["residual"])]
     print_table(f"Forecast of the samples at δ = {report['delta']:g}", lines)
+    if report["penalty"]:
+        click.echo(f"The {show(report['penalty'])}")
     if report["ties"]:
         click.echo(
             "Optimal actions tie, so exact identification cannot stop. Accept a nearly optimal "

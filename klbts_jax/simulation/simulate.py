@@ -13,6 +13,7 @@ from ..mdp.model import MDP
 from ..progress import progress_bar
 from .batch import Batch, check_result_size, in_parallel
 from .inputs import MAX_ROUNDS
+from .prospects import refuse_hopeless
 from .run import DEFAULT_ALGORITHM
 
 # Each variable's dimensions after `run`.
@@ -69,6 +70,7 @@ def simulate(
     deltas: list[Any] = list(delta) if several else [delta]  # type: ignore[arg-type]
     limits: dict[str, Any] = {"max_samples": max_samples, "max_rounds": max_rounds}
     batch = Batch(mdp, deltas, runs, seed, algorithm, chunk_size=chunk_size, **limits)
+    refuse_hopeless(mdp, deltas, algorithm, **limits)
     variables = VARIABLES | (_DETAILS if details else {})
     check_result_size(batch.size * (40 + 4 * mdp.num_states + 9 * details * mdp.rewards.size))
     columns: dict[str, np.ndarray] = {}
