@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+from pathlib import Path
 from typing import Any
 
 import click
 
+from .instance import force_option
 from .output import show
 from .startup import configure_jax
 
@@ -25,6 +27,7 @@ _MOST_PANELS, _COLUMNS = 6, 3
 @click.option("--instance", multiple=True, help="Draw only these instances, by their labels.")
 @click.option("--algorithm", multiple=True, help="Draw only these algorithms.")
 @click.option("--delta", type=float, help="For a figure at one δ. By default the smallest.")
+@force_option
 def plot(
     file: str,
     out: str,
@@ -32,19 +35,21 @@ def plot(
     instance: tuple[str, ...],
     algorithm: tuple[str, ...],
     delta: float | None,
+    overwrite: bool,
 ) -> None:
     """Draw the results of `klbts sweep`."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     from .. import plots
-    from ..formats.atomic import check_writable, output_path, replacing
+    from ..formats.atomic import check_replaceable, check_writable, output_path, replacing
     from ..plots.series import SIZE, choose
     from ..sweeps.dataset import open_sweep
     from ..sweeps.export import on_grid
     from ..sweeps.labels import expand
 
     check_writable(target := output_path(out, ".png", ".pdf", ".svg"))
+    check_replaceable(target, "a figure from Matplotlib", _is_figure, overwrite)
     results = on_grid(open_sweep(file))
     stored = json.loads(results.attrs["settings"])["algorithms"]
     # A selection that was saved again no longer says which settings go with which label.
@@ -82,6 +87,11 @@ def plot(
     click.echo(f"Wrote {show(out)}")
 
 
+def _is_figure(path: Path) -> bool:
+    # Matplotlib puts its address in the metadata of all three formats.
+    return b"matplotlib.org" in path.read_bytes()
+
+
 def _split(panels: list[Any], name: str) -> list[Any]:
     """A panel for each label of the dimension `name`."""
     if (count := sum(panel.sizes[name] for panel in panels)) > _MOST_PANELS:
@@ -109,7 +119,7 @@ def _retraced(results: Any, delta: float | None, by_label: dict[str, Any]) -> An
     for name in sorted(NAMES, key=lambda name: name != label):
         with contextlib.suppress(InputError):
             (algorithm,) = labelled_algorithms(name, cell.epsilon.item(), fixed).values()
-            found = algorithm_settings(algorithm, mdp)
+            found = algorithm_settings(algorithm)
             if found == by_label.get(label) or (name == label and found in settings["algorithms"]):
                 break
     else:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from .instance import instance_options
+from .instance import force_option, instance_options
 from .output import json_option, print_json, print_table, show
 from .run import ALGORITHM_HELP, epsilon_option
 from .startup import configure_jax
@@ -37,6 +37,7 @@ _MAX_ROWS = 60
 )
 @click.option("--out", required=True, metavar="FILE.nc", help="The same command resumes it.")
 @click.option("--csv", metavar="FILE.csv", help="Also write a row for each run.")
+@click.option("--force", "overwrite", is_flag=True, help="Replace the CSV file, whatever it holds.")
 @click.option("--threads", type=int, help="Chunks of runs in flight. By default, one a core.")
 @click.option("--distributed", is_flag=True, help="Join the other tasks of Slurm or a TPU pod.")
 @click.option(
@@ -52,6 +53,7 @@ def sweep(
     budget: tuple[float, ...],
     algorithm: tuple[str, ...],
     csv: str | None,
+    overwrite: bool,
     distributed: bool,
     cluster: tuple[str, int, int] | None,
     as_json: bool,
@@ -63,8 +65,7 @@ def sweep(
     """
     import jax
 
-    from ..formats.atomic import check_writable, output_path
-    from ..sweeps.export import export_csv
+    from ..sweeps.export import csv_path, export_csv
     from ..sweeps.hosts import together
     from ..sweeps.labels import labelled_instances
     from ..sweeps.sweep import sweep
@@ -85,15 +86,16 @@ def sweep(
     }
     with together():
         if csv is not None and first:
-            check_writable(target := output_path(csv, ".csv"))
-            if target in (Path(name).expanduser().resolve() for name in instances):
+            paths = [Path(name).expanduser().resolve() for name in (csv, *instances)]
+            if paths[0] in paths[1:]:
                 raise click.UsageError(f"--csv would overwrite the instance {csv}")
+            csv_path(csv, summary=False, overwrite=overwrite)
         mdps = labelled_instances(instances, **reading)
     options["progress"] = None if first else False
     results = sweep(mdps, algorithms=algorithm, budgets=budget or None, **options)
     if first:
         if csv is not None:
-            export_csv(results, csv)
+            export_csv(results, csv, overwrite=overwrite)
         _report(results, options["out"], as_json)
 
 
@@ -101,12 +103,13 @@ def sweep(
 @click.argument("file", metavar="FILE.nc")
 @click.option("--out", required=True, metavar="FILE.csv")
 @click.option("--summary", is_flag=True, help="A row for each cell, in place of each run.")
-def export(file: str, out: str, summary: bool) -> None:
+@force_option
+def export(file: str, out: str, summary: bool, overwrite: bool) -> None:
     """Write a sweep's file as CSV."""
     from ..sweeps.dataset import open_sweep
     from ..sweeps.export import export_csv
 
-    export_csv(open_sweep(file), out, summary)
+    export_csv(open_sweep(file), out, summary, overwrite=overwrite)
     click.echo(f"Wrote {show(out)}")
 
 

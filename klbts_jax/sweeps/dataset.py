@@ -1,28 +1,32 @@
 """A sweep's results as an xarray Dataset, and as a netCDF file."""
 
 import functools
+import hashlib
 import io
 import json
 import math
 import os
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import h5py
 import jax
 import numpy as np
 import xarray as xr
 
-from ..errors import InputError, as_count
+from ..errors import InputError
 from ..formats.atomic import replacing
+from ..formats.versions import check_version
 from ..mdp.model import MDP
 from ..simulation.simulate import VARIABLES, status_attributes
 from .plan import Plan
 from .records import Table
 
-FORMAT, FORMAT_VERSION = "klbts-jax sweep", 1
+FORMAT, FORMAT_VERSION = "klbts-jax sweep", 2
 # An attribute in memory, where a variable would be broadcast against the runs. A group in a file.
 _NUMBERS = "instance_numbers"
+_SEAL_BYTES = hashlib.sha256().digest_size
 
 
 @functools.cache
@@ -74,6 +78,10 @@ def write(results: xr.Dataset, target: Path) -> None:
     for part, where in zip((runs, numbers), options, strict=True):
         packed = {name: {"zlib": True, "complevel": 1, "shuffle": True} for name in part.data_vars}
         part.to_netcdf(content, engine="h5netcdf", encoding=packed, **where)
+    # HDF5 knows its own length, and every reader ignores what follows.
+    seal = hashlib.file_digest(content, "sha256").digest()
+    content.seek(0, os.SEEK_END)
+    content.write(seal)
     with replacing(target, f"{target.name}.partial") as draft:
         # Python 3.12 can crash when it collects a traceback that holds `getbuffer()`.
         draft.write_bytes(content.getvalue())
@@ -83,15 +91,12 @@ def open_sweep(path: str | os.PathLike[str]) -> xr.Dataset:
     """Read a file of `sweep` into memory. The result is what `sweep` returned."""
     try:
         with Path(path).expanduser().open("rb") as file:
+            _check_bytes(file)
+            file.seek(0)
             results = xr.load_dataset(file, engine="h5netcdf", phony_dims="sort")
             if str(results.attrs.get("format")) != FORMAT:
                 raise InputError("it is not the file of a sweep")
-            version = as_count("format_version", results.attrs.get("format_version"))
-            if version > FORMAT_VERSION:
-                raise InputError(
-                    f"its format version is {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}: upgrade klbts-jax"
-                )
+            check_version(results.attrs.get("format_version"), FORMAT_VERSION)
             # `Dataset.to_netcdf` keeps the numbers as an attribute.
             if _NUMBERS not in results.attrs:
                 numbers = xr.load_dataset(file, engine="h5netcdf", group="instances")
@@ -106,6 +111,38 @@ def open_sweep(path: str | os.PathLike[str]) -> xr.Dataset:
         cause = getattr(error, "strerror", None) or "it is not a readable netCDF-4 file"
         raise InputError(f"{path}: {cause}") from None
     return results.drop_encoding()
+
+
+def _check_bytes(file: BinaryIO) -> None:
+    """Refuse damage to a file that `write` made. HDF5 would read zeros for it, or never return."""
+    with h5py.File(file) as stored:
+        # A selection that was saved again has no group, and is not ours to vouch for.
+        if "instances" not in stored or "format_version" not in stored.attrs:
+            return
+        version = check_version(np.ravel(stored.attrs["format_version"])[0], FORMAT_VERSION)
+        sound = _is_sealed(file) if version > 1 else _has_every_chunk(stored)
+    if not sound:
+        raise InputError("it is damaged, or was changed by another program")
+
+
+def _is_sealed(file: BinaryIO) -> bool:
+    """Whether the file ends with the SHA-256 of all that comes before."""
+    left, total = file.seek(0, os.SEEK_END) - _SEAL_BYTES, hashlib.sha256()
+    file.seek(0)
+    for start in range(0, left, 2**20):
+        total.update(file.read(min(left - start, 2**20)))
+    return file.read() == total.digest()
+
+
+def _has_every_chunk(stored: h5py.File) -> bool:
+    """Version 1 has no seal. zlib checks each chunk, but nothing checks the index of them."""
+    arrays = [*stored.values(), *stored["instances"].values()]
+    return all(
+        array.id.read_direct_chunk([part.start for part in chunk])
+        for array in arrays
+        if getattr(array, "compression", None)
+        for chunk in array.iter_chunks()
+    )
 
 
 def sweep_instances(results: xr.Dataset) -> dict[str, MDP]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,10 @@ import xarray as xr
 
 from ..algorithms.status import Status
 from ..errors import InputError
-from ..formats.atomic import output_path, replacing
+from ..formats.atomic import check_replaceable, check_writable, output_path, replacing
 from ..formats.cells import escape
 from ..simulation.simulate import VARIABLES
-from ..simulation.summary import summarize
+from ..simulation.summary import require, summarize
 from .budget import error_probability
 
 CSV_VERSION = 1
@@ -20,27 +21,59 @@ _GRID = "instance", "algorithm", "delta", "budget"
 _BLOCK = 2**17
 
 
-def export_csv(results: xr.Dataset, path: str | os.PathLike[str], summary: bool = False) -> None:
+def export_csv(
+    results: xr.Dataset,
+    path: str | os.PathLike[str],
+    summary: bool = False,
+    *,
+    overwrite: bool = False,
+) -> None:
     """Write the results of `sweep` or `simulate` with a row for each run, or for each cell.
 
-    An existing file is replaced only once the new one is complete.
+    A summary replaces only a summary, and runs replace only runs that are all among them, unless
+    `overwrite` is true. The old file goes only once the new one is complete.
     """
-    target, results = output_path(path, ".csv"), on_grid(results)
+    target, results = csv_path(path, summary, overwrite), on_grid(results)
     labels = {name: results[name].values.tolist() for name in _GRID[:2]}
     results = results.assign_coords({name: escape(each) for name, each in labels.items()})
     # Excel needs the byte-order mark to show accented labels.
     encoding = "utf-8" if str(labels).isascii() else "utf-8-sig"
-    with replacing(target) as draft, draft.open("w", encoding=encoding, newline="") as file:
-        for place, rows in enumerate([summary_rows(results)] if summary else _run_rows(results)):
-            rows.assign(format_version=CSV_VERSION).to_csv(file, header=not place, index=False)
+    with replacing(target) as draft:
+        with draft.open("w", encoding=encoding, newline="") as file:
+            for i, rows in enumerate([summary_rows(results)] if summary else _run_rows(results)):
+                rows.assign(format_version=CSV_VERSION).to_csv(file, header=not i, index=False)
+        if not summary:
+            kind = "a table of these runs alone"
+            check_replaceable(target, kind, lambda old: _is_within(old, draft), overwrite)
+
+
+def csv_path(path: str | os.PathLike[str], summary: bool, overwrite: bool) -> Path:
+    """Where to export. Refuses, before any work, a file whose header is of another kind."""
+
+    def is_kind(old: Path) -> bool:
+        names = next(_lines(old), "").split(",")
+        ours = names[:2] == list(_GRID[:2]) and names[-1] == "format_version"
+        return ours and ("runs" if summary else "run") in names
+
+    check_writable(target := output_path(path, ".csv"))
+    check_replaceable(target, "a summary" if summary else "a table of runs", is_kind, overwrite)
+    return target
+
+
+def _is_within(old: Path, new: Path) -> bool:
+    """Whether every line of `old` is in `new`, in the same order."""
+    lines = _lines(new)
+    return all(line in lines for line in _lines(old))
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        yield from (line.rstrip("\n") for line in file)
 
 
 def on_grid(results: xr.Dataset) -> xr.Dataset:
     """Results as [instance, algorithm, δ or budget, run], whatever was selected from them."""
-    if not isinstance(results, xr.Dataset) or not all(
-        name in results and "run" in results[name].dims for name in VARIABLES
-    ):
-        raise InputError("expected the results of sweep or simulate, with their runs")
+    require(results, *VARIABLES)
     # `simulate` gives no labels.
     defaults = {"instance": "mdp", "algorithm": results.attrs.get("algorithm", "algorithm")}
     results = results.assign_coords({k: v for k, v in defaults.items() if k not in results.coords})

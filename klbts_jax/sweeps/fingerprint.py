@@ -2,8 +2,8 @@
 
 import dataclasses
 import hashlib
+import inspect
 import json
-import re
 from typing import Any
 
 import jax
@@ -11,8 +11,21 @@ import numpy as np
 
 from ..algorithms.protocol import Algorithm
 from ..mdp.model import MDP
-from ..mdp.statistics import no_samples
-from ..simulation.inputs import prepare
+from .own_code import Reader, is_built_in, without_addresses
+
+# Stored sweeps state these fields. Any other field of a built-in class is stated only where it
+# is not at its default, so a new field's default must keep the class's old behaviour.
+_ALWAYS_STATED = {
+    "Bespoke": "accuracy",
+    "Compose": "tracking",
+    "KLBTS": "tracking",
+    "OracleSampling": "bound",
+    "ResidualStopping": "epsilon",
+    "ResidualTS": "epsilon",
+}
+_OUTCOMES = "probabilities", "next_states", "rewards"
+_APART = *_OUTCOMES, "transitions", "reward_model", "state_names", "action_names"
+_MOST_ENTRIES_OF_VERSION_1 = 50_000_000
 
 
 def digest(text: str, *arrays: Any) -> str:
@@ -24,42 +37,80 @@ def digest(text: str, *arrays: Any) -> str:
     return total.hexdigest()
 
 
-def instance_digest(mdp: MDP) -> str:
-    """A digest of everything in `mdp` but its labels."""
-    numbers = [value for value in mdp.arguments().values() if hasattr(value, "shape")]
-    return digest(mdp.reward_model, *numbers)
+def instance_digest(mdp: MDP, version: int = 2) -> str:
+    """A digest of everything in `mdp` but its labels, for a file of this format version.
+
+    It is the same for dense rows and for lists. Version 1 took the rows as that release held them.
+    """
+    given = mdp.arguments()
+    rest = {name: x for name, x in given.items() if name not in _APART and x is not None}
+    if version > 1:
+        names = sorted(rest)
+        text = " ".join([mdp.reward_model, *names])
+        return digest(text, mdp.rewards, *_possible(mdp), *(rest[name] for name in names))
+    if mdp.rewards.size * mdp.num_states > _MOST_ENTRIES_OF_VERSION_1:
+        return ""
+    if mdp.reward_model == "outcomes":
+        return digest(mdp.reward_model, *(given[name] for name in _OUTCOMES), *rest.values())
+    return digest(mdp.reward_model, mdp.transitions, mdp.rewards, *rest.values())
 
 
-def algorithm_settings(algorithm: Algorithm, mdp: MDP) -> Any:
-    """Its classes and fields as JSON values. A class of the user's adds a digest of its code."""
-    modules = set()
+def _possible(mdp: MDP) -> list[np.ndarray]:
+    """The distinct outcomes in order: their places in [S,A,S], any rewards, and probabilities."""
+    given = mdp.arguments()
+    if "transitions" in given:
+        places = np.flatnonzero(given["transitions"])
+        return [places, np.ravel(given["transitions"])[places]]
+    possible = np.asarray(given["probabilities"]) > 0
+    pairs = np.flatnonzero(possible) // possible.shape[-1]
+    keys = [pairs * mdp.num_states + np.asarray(given["next_states"])[possible].astype(int)]
+    keys += [np.asarray(given["rewards"])[possible]] if mdp.reward_model == "outcomes" else []
+    order = np.lexsort(keys[::-1])
+    new = np.r_[True, np.any([np.diff(key[order]) != 0 for key in keys], 0)]
+    totals = np.bincount(new.cumsum() - 1, np.asarray(given["probabilities"])[possible][order])
+    return [*(key[order[new]] for key in keys), totals]
+
+
+def algorithm_settings(algorithm: Algorithm) -> Any:
+    """Its classes and fields as JSON values, and under "code" a digest of the user's own code."""
+    packages = set()
 
     def plain(value: Any) -> Any:
-        if dataclasses.is_dataclass(value):
-            modules.add(type(value).__module__.partition(".")[0])
-            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-            return {"class": type(value).__name__} | fields
-        return value.tolist() if hasattr(value, "tolist") else _without_addresses(value)
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            packages.add(type(value).__module__.partition(".")[0])
+            return _stated(value)
+        return value.tolist() if hasattr(value, "tolist") else without_addresses(value)
+
+    def contents(value: Any) -> Any:
+        if isinstance(value, MDP):
+            return instance_digest(value)
+        ours = dataclasses.is_dataclass(value) and any(map(is_built_in, type(value).__mro__))
+        return _stated(value) if ours else None
 
     floats = jax.tree.map(lambda leaf: np.asarray(leaf, float), algorithm)
     settings = json.loads(json.dumps(floats, default=plain))
-    return settings if modules == {"klbts_jax"} else settings | {"code": _traced(algorithm, mdp)}
+    reader = Reader(packages, contents)
+    code = reader.describe(floats)
+    return settings | {"code": code} if reader.found else settings
 
 
-def _traced(algorithm: Algorithm, mdp: MDP) -> str:
-    """A digest of the operations of one round, which follows edits to helpers and globals too."""
+def _stated(component: Any) -> dict[str, Any]:
+    """The name of a dataclass, and the fields that say which one it is."""
+    always: set[str | None] = set()
+    for kind in type(component).__mro__:
+        own = inspect.get_annotations(kind)
+        always |= {_ALWAYS_STATED.get(kind.__name__)} if is_built_in(kind) else set(own)
+    fields: Any = dataclasses.fields(component)
+    return {"class": type(component).__name__} | {
+        field.name: getattr(component, field.name)
+        for field in fields
+        if field.name in always or not np.array_equal(getattr(component, field.name), field.default)
+    }
 
-    def one_round(*inputs: Any) -> Any:
-        problem, algorithm = jax.tree.map(lambda x: x[..., None], inputs)
-        state, request = algorithm.init(problem)
-        statistics = no_samples(request.shape, algorithm.joint_rewards)
-        return request, algorithm.step(problem, state, statistics)
 
-    with jax.enable_x64():
-        job = prepare(mdp, 0.1, algorithm, 1, 1)
-        program = jax.make_jaxpr(one_round)(job.problem, job.algorithm)
-        return digest(_without_addresses(program), *program.consts)
-
-
-def _without_addresses(value: Any) -> str:
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
+def without_code(settings: str) -> str:
+    """A sweep's settings, as JSON, less the digests of the user's code."""
+    parsed = json.loads(settings)
+    for algorithm in parsed["algorithms"]:
+        algorithm.pop("code", None)
+    return json.dumps(parsed)

@@ -1,14 +1,18 @@
 """An unfinished sweep's work, in an SQLite file. Transactions make it safe to kill at any time."""
 
 import contextlib
+import hashlib
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
+from ..formats.versions import check_version
 from .dataset import writer
+from .plan import Signature
 
-PROGRESS_VERSION = 1
+PROGRESS_VERSION = 2
 _APPLICATION = int.from_bytes(b"KLBT")
 
 
@@ -18,61 +22,82 @@ def progress_path(target: Path) -> Path:
 
 
 class Progress:
-    """The saved pieces of one sweep. While it is open, no other command can use the file."""
+    """The saved pieces of one sweep. While it is open, no other command can use the file.
+
+    Call `lock`, look at what it holds, and then `claim` it. Nothing changes before that.
+    """
 
     def __init__(self, target: Path) -> None:
         self.path = progress_path(target)
+        self.writers: list[str] = []
+        self._version = PROGRESS_VERSION
         with self._reported():
             self._database = sqlite3.connect(self.path, timeout=1, isolation_level=None)
+        self._database.text_factory = lambda text: text.decode(errors="replace")
 
-    def lock(self) -> None:
-        """Take the file until `close`, or until the process ends in any way."""
-        with self._reported():
-            # In the other order, two commands that start at once could each block the other.
-            self._database.execute("BEGIN EXCLUSIVE")
-            self._database.execute("PRAGMA locking_mode = EXCLUSIVE")
-
-    def claim(self, identity: str) -> list[str]:
-        """Start the file for this sweep, or check that it belongs to it. Gives all its writers."""
+    def lock(self) -> Signature | None:
+        """Take the file until `close` or the end of the process, and say whose work it holds."""
         execute = self._database.execute
         with self._reported():
+            # In the other order, two commands that start at once could each block the other.
+            execute("BEGIN EXCLUSIVE")
+            execute("PRAGMA locking_mode = EXCLUSIVE")
             if not execute("SELECT 1 FROM sqlite_master").fetchall():
                 execute(f"PRAGMA application_id = {_APPLICATION}")
-                execute(f"PRAGMA user_version = {PROGRESS_VERSION}")
-                execute("CREATE TABLE sweep (identity TEXT, written_by TEXT)")
-                execute("CREATE TABLE pieces (kind TEXT, piece BLOB)")
+                execute("CREATE TABLE sweep (identity TEXT, written_by TEXT, settings, checksum)")
+                execute("CREATE TABLE pieces (kind TEXT, piece BLOB, checksum)")
+                return None
             if execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
                 raise self._refusal("is not a sweep's saved progress: move it away")
-            if (version := execute("PRAGMA user_version").fetchone()[0]) != PROGRESS_VERSION:
-                raise self._refusal(f"has format version {version}: upgrade klbts-jax")
-            owners = execute("SELECT identity, written_by FROM sweep ORDER BY rowid").fetchall()
-            if owners and owners[0][0] != identity:
-                if execute("SELECT 1 FROM pieces WHERE kind = 'runs' LIMIT 1").fetchall():
-                    raise self._refusal(
-                        "holds a different, unfinished sweep: choose another output file, "
-                        "or delete it"
-                    )
-                execute("DELETE FROM pieces")
-                execute("DELETE FROM sweep")
-                owners = []
-            if (owner := (identity, writer())) not in owners:
-                execute("INSERT INTO sweep VALUES (?, ?)", owner)
-                owners.append(owner)
-            execute("COMMIT")
-        return [name for _, name in owners]
+            try:
+                found = execute("PRAGMA user_version").fetchone()[0]
+                self._version = check_version(found, PROGRESS_VERSION)
+            except InputError as error:
+                raise InputError(f"{self.path}: {error}") from None
+            rows = execute("SELECT * FROM sweep ORDER BY rowid").fetchall()
+            sound = execute("PRAGMA quick_check(1)").fetchone()[0] == "ok"
+            if not (sound and rows and all(map(self._is_sound, rows))):
+                raise sqlite3.DatabaseError("it is damaged")
+        self.writers = [row[1] for row in rows]
+        return Signature(self._version, rows[0][0], rows[0][2] if self._version > 1 else None)
 
     def pieces(self) -> Iterator[tuple[str, bytes]]:
-        """What is saved, in order, each piece with its kind."""
+        """What is saved, in order, each piece with its kind. A damaged piece is left out."""
         with self._reported():
-            yield from self._database.execute("SELECT kind, piece FROM pieces ORDER BY rowid")
+            rows = self._database.execute("SELECT * FROM pieces ORDER BY rowid")
+            yield from (row[:2] for row in rows if self._is_sound(row))
+
+    def claim(self, identity: str, settings: str, keep: bool) -> None:
+        """Make the file this sweep's, in the newest format. `keep` says whether its work is."""
+        execute = self._database.execute
+        self.writers = list(dict.fromkeys([*(self.writers if keep else []), writer()]))
+        with self._reported():
+            if not keep:
+                execute("DELETE FROM pieces")
+            if self._version == 1:
+                execute("ALTER TABLE sweep ADD COLUMN settings")
+                execute("ALTER TABLE sweep ADD COLUMN checksum")
+                execute("ALTER TABLE pieces ADD COLUMN checksum")
+                self._database.create_function("checksum", 2, _checksum)
+                execute("UPDATE pieces SET checksum = checksum(kind, piece)")
+            execute(f"PRAGMA user_version = {PROGRESS_VERSION}")
+            execute("DELETE FROM sweep")
+            for row in ((identity, name, settings) for name in self.writers):
+                execute("INSERT INTO sweep VALUES (?, ?, ?, ?)", (*row, _checksum(*row)))
+            execute("COMMIT")
+        self._version = PROGRESS_VERSION
 
     def save(self, kind: str, piece: bytes) -> None:
         """Add a piece, and wait until it is on the disk."""
         with self._reported():
-            self._database.execute("INSERT INTO pieces VALUES (?, ?)", (kind, piece))
+            row = kind, piece, _checksum(kind, piece)
+            self._database.execute("INSERT INTO pieces VALUES (?, ?, ?)", row)
 
     def close(self) -> None:
         self._database.close()
+
+    def _is_sound(self, row: tuple[Any, ...]) -> bool:
+        return self._version == 1 or row[-1] == _checksum(*row[:-1])
 
     def _refusal(self, cause: str) -> InputError:
         return InputError(f"{self.path} {cause}")
@@ -81,11 +106,18 @@ class Progress:
     def _reported(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+            if code == sqlite3.SQLITE_BUSY:
                 raise self._refusal("is in use by another sweep that is still running") from None
-            raise self._refusal(
-                f"cannot be written ({error}): what it holds is kept, and the same command resumes"
-            ) from None
-        except sqlite3.DatabaseError as error:
+            if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
+                advice = "what it holds is kept, and the same command resumes"
+                raise self._refusal(f"cannot be written ({error}): {advice}") from None
             raise self._refusal(f"cannot be read ({error}): move it away to start anew") from None
+
+
+def _checksum(*cells: Any) -> str:
+    total = hashlib.sha256()
+    for cell in cells:
+        total.update(cell if isinstance(cell, bytes) else f"{cell}\n".encode())
+    return total.hexdigest()

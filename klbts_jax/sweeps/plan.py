@@ -1,23 +1,35 @@
 """A sweep's checked settings."""
 
+import contextlib
 import functools
 import json
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ..algorithms.protocol import Algorithm
+from ..bounds.explicit.hardness import minimax_rate, upper_bound
 from ..errors import InputError, as_count, as_delta
 from ..mdp.model import MDP
 from ..simulation.batch import Batch, as_runs_and_seed, check_result_size
+from ..simulation.prospects import refuse_hopeless
 from .fingerprint import algorithm_settings, digest, instance_digest
 from .labels import labelled_algorithms, labelled_instances, listed
 
 MAX_BUDGET = 2**53 - 2
 # With a fixed budget nothing is certified, but a sampling rule may still read δ.
 _BUDGET_DELTA = 0.1
+
+
+class Signature(NamedTuple):
+    """What a stored file says of the sweep that it holds."""
+
+    version: int
+    identity: str
+    settings: str | None  # as JSON. Progress of version 1 has none
 
 
 class Plan:
@@ -59,7 +71,7 @@ class Plan:
         self.record = _record(self.mdps)
         check_result_size(math.prod(self.shape) * self.record.itemsize)
         settings = {
-            "algorithms": [algorithm_settings(a, self.mdps[0]) for a in self.algorithms.values()],
+            "algorithms": [algorithm_settings(a) for a in self.algorithms.values()],
             "deltas": self.deltas,
             "budgets": self.budgets,
             "runs": self.runs,
@@ -68,7 +80,32 @@ class Plan:
             "max_rounds": self.max_rounds,
         }
         self.settings = json.dumps(settings)
-        self.identity = digest(" ".join([self.settings, *map(instance_digest, self.mdps)]))
+        self._digests = [instance_digest(mdp) for mdp in self.mdps]
+        self.identity = digest(" ".join([self.settings, *self._digests]))
+
+    def has_instances_of(self, stored: Signature) -> bool:
+        """Whether that sweep had these instances, and these settings if it states none."""
+        digests = self._digests
+        if stored.version == 1:
+            digests = [instance_digest(mdp, 1) for mdp in self.mdps]
+        return stored.identity == digest(" ".join([stored.settings or self.settings, *digests]))
+
+    def facts(self, instance: int) -> dict[str, Any]:
+        """An instance's explicit bounds, and the loss that each algorithm may have on it."""
+        with jax.enable_x64():
+            return {
+                "upper_bound": float(upper_bound(self.mdps[instance])),
+                "minimax_rate": float(minimax_rate(self.mdps[instance])),
+                "epsilon": [float(algorithm.tolerance) for algorithm in self.fitted[instance]],
+            }
+
+    def refuse_hopeless(self) -> None:
+        """Refuse the sweep if any of its cells cannot end."""
+        limits = self.budgets or self.max_samples, self.max_rounds
+        for (instance, mdp), fitted in zip(self.instances.items(), self.fitted, strict=True):
+            for label, algorithm in zip(self.algorithms, fitted, strict=True):
+                with _naming(label, instance):
+                    refuse_hopeless(mdp, self.deltas, algorithm, *limits)
 
     @functools.cached_property
     def fitted(self) -> list[list[Algorithm]]:
@@ -89,11 +126,16 @@ class Plan:
         )
 
     def _fit(self, algorithm: str, instance: str) -> Algorithm:
-        try:
-            with jax.enable_x64():
-                return self.algorithms[algorithm].for_instance(self.instances[instance])
-        except InputError as error:
-            raise InputError(f"{algorithm} on {instance}: {error}") from None
+        with _naming(algorithm, instance), jax.enable_x64():
+            return self.algorithms[algorithm].for_instance(self.instances[instance])
+
+
+@contextlib.contextmanager
+def _naming(algorithm: str, instance: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{algorithm} on {instance}: {error}") from None
 
 
 class _Fitted(Algorithm):

@@ -24,9 +24,13 @@ class Table:
             rows[name] = values[name]
         return rows.tobytes()
 
+    def unpack(self, piece: bytes) -> np.ndarray:
+        """The rows of `piece`, each with its `index`."""
+        return np.frombuffer(piece, self._row)
+
     def store(self, piece: bytes) -> int:
         """Fill the rows of `piece`, and count them."""
-        rows = np.frombuffer(piece, self._row)
+        rows = self.unpack(piece)
         for name, column in self.columns.items():
             column[rows["index"]] = rows[name]
         self.filled[rows["index"]] = True

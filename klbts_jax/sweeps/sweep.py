@@ -10,7 +10,6 @@ import numpy as np
 import xarray as xr
 
 from ..bounds.characteristic.bracket import characteristic_time
-from ..bounds.explicit.hardness import minimax_rate, upper_bound
 from ..errors import InputError, as_count
 from ..formats.atomic import output_path
 from ..progress import progress_bar
@@ -39,6 +38,7 @@ def sweep(
     max_samples: int | None = None,
     max_rounds: int = MAX_ROUNDS,
     lower_bound: bool | None = None,
+    same_rules: bool = False,
     progress: bool | None = None,
     threads: int | None = None,
 ) -> xr.Dataset:
@@ -57,6 +57,8 @@ def sweep(
         budgets: numbers of samples. Each algorithm's sampling rule then runs without stopping, and
             a `budget` dimension takes the place of `delta`. See `error_probability`.
         lower_bound: whether to compute T*. By default, for up to four small instances.
+        same_rules: your word that your own rules compute what they did when `out` was begun,
+            although their code, or the release that recorded it, has changed.
         max_samples, max_rounds, progress, threads: as in `simulate`.
 
     Returns:
@@ -76,11 +78,12 @@ def sweep(
         )
         if len(set(exchange(f"{plan.identity} {lower_bound} {release()}".encode()))) > 1:
             raise InputError("the processes differ in their instances, settings or releases")
-        with contextlib.closing(Store(plan, target)) as store:
+        with contextlib.closing(Store(plan, target, same_rules)) as store:
             complete = store.runs.filled.all() and not _unknown(store.facts, lower_bound).any()
-            if first and not complete:
-                _ = plan.fitted
-            store.resume(bool(complete))
+            if first:
+                if not complete:
+                    _ = plan.fitted
+                store.resume(bool(complete))
             for table in store.tables.values() if jax.process_count() > 1 else ():
                 for piece in gathered(table.pieces() if first else ()):
                     table.store(piece)
@@ -101,7 +104,7 @@ def sweep(
 
 
 def _is_cheap(plan: Plan) -> bool:
-    small = all(mdp.transitions.size <= _CHEAP_ENTRIES for mdp in plan.mdps)
+    small = all(mdp.rewards.size * mdp.num_states <= _CHEAP_ENTRIES for mdp in plan.mdps)
     return small and len(plan.mdps) <= _CHEAP_INSTANCES and not plan.budgets
 
 
@@ -117,14 +120,7 @@ def _facts(plan: Plan, facts: Table, instance: int, lower_bound: bool | None) ->
             time = characteristic_time(mdp).lower
         except InputError as error:
             raise InputError(f"{list(plan.instances)[instance]}: {error}") from None
-    with jax.enable_x64():
-        values = {
-            "upper_bound": upper_bound(mdp),
-            "characteristic_time": time,
-            "minimax_rate": minimax_rate(mdp),
-            "epsilon": [float(algorithm.tolerance) for algorithm in plan.fitted[instance]],
-        }
-        return facts.pack([instance], values)
+    return facts.pack([instance], plan.facts(instance) | {"characteristic_time": time})
 
 
 def _tasks(plan: Plan, runs: Table) -> Iterator[tuple[Batch, int, np.ndarray]]:

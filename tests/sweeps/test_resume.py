@@ -142,11 +142,11 @@ def test_progress_is_kept_from_other_sweeps_and_later_formats(expected, tmp_path
     interrupted(out := tmp_path / "a.nc")
     with pytest.raises(kb.InputError, match="different, unfinished sweep"):
         sweep(out, seed=1)
-    for version in 2, 1:
+    for version in 3, 2:
         with contextlib.closing(sqlite3.connect(f"{out}.progress")) as database:
             database.execute(f"PRAGMA user_version = {version}")
-        if version == 2:
-            with pytest.raises(kb.InputError, match="format version 2"):
+        if version == 3:
+            with pytest.raises(kb.InputError, match="format version is 3"):
                 sweep(out)
     computed.clear()
     xr.testing.assert_identical(sweep(out), expected)

@@ -4,7 +4,6 @@ import shlex
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
@@ -83,7 +82,7 @@ def test_summaries_count_the_runs_that_did_not_stop(results):
 def test_the_file_gives_the_results_back_and_nothing_else_is_left(results, path, tmp_path):
     xr.testing.assert_identical(kb.open_sweep(path), results)
     assert list(path.parent.iterdir()) == [path]
-    assert xr.load_dataset(path, engine="h5netcdf").attrs["format_version"] == 1
+    assert xr.load_dataset(path, engine="h5netcdf").attrs["format_version"] == 2
     results.sel(instance=[EASY]).to_netcdf(tmp_path / "part.nc", engine="h5netcdf")
     assert list(kb.sweep_instances(kb.open_sweep(tmp_path / "part.nc"))) == [EASY]
 
@@ -122,7 +121,7 @@ def test_a_file_of_format_version_1_opens():
 
 
 def test_other_files_are_refused(results, tmp_path):
-    results.assign_attrs(format_version=2).to_netcdf(tmp_path / "later.nc", engine="h5netcdf")
+    results.assign_attrs(format_version=3).to_netcdf(tmp_path / "later.nc", engine="h5netcdf")
     xr.Dataset({"x": 1}).to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
     (tmp_path / "cut.nc").write_bytes(STORED.read_bytes()[:9000])
     (tmp_path / "text.nc").write_text("notes")
@@ -174,18 +173,6 @@ def test_identity_follows_contents_and_settings_but_not_labels():
         identity(max_rounds=9),
     ]
     assert len(set(identities)) == len(identities)
-
-
-def test_identity_follows_edits_to_a_users_rule():
-    def rule(power):
-        class Mine(kb.SamplingRule):
-            def weights(self, estimate):
-                return jnp.maximum(estimate.best.gaps, 0.1) ** power
-
-        return kb.Compose(Mine(), kb.KLBStopping())
-
-    first, same, edited = (identity(algorithms=rule(power)) for power in (-2.0, -2.0, -1.0))
-    assert first == same != edited
 
 
 def test_repeats_are_dropped_and_ranges_expand(results):
@@ -312,3 +299,44 @@ def test_the_fixed_budget_command(klbts, tmp_path):
     cells = json.loads(klbts(*command, "--json")[1])["cells"]
     wrong = (~kb.open_sweep(tmp_path / "a.nc").correct).mean("run").values.ravel()
     assert [cell["error_rate"] for cell in cells] == wrong.tolist()
+
+
+def test_an_export_replaces_only_what_it_holds(results, path, klbts, tmp_path):
+    table, cells, model = (tmp_path / f"{name}.csv" for name in ("runs", "cells", "model"))
+    kb.save(kb.load(EASY), model)
+    kb.export_csv(results.isel(run=slice(3), instance=[1]), table)
+    for _ in range(2):
+        assert klbts("export", path, "--out", table)[0] == 0
+        assert klbts("export", path, "--out", cells, "--summary")[0] == 0
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    for runs, file, summary in [
+        (results, model, False),
+        (results, model, True),
+        (results, table, True),
+        (results, cells, False),
+        (results.isel(run=slice(7)), table, False),
+        (results.assign(samples=results.samples + 1), table, False),
+    ]:
+        with pytest.raises(kb.InputError, match="overwrite=True"):
+            kb.export_csv(runs, file, summary)
+    command = "sweep", EASY, "--delta", 0.1, "--delta", 1e-4, "--runs", 8, "--no-lower-bound"
+    command += "--out", tmp_path / "a.nc", "--csv"
+    for refused in ("export", path, "--out", model), (*command, model):
+        code, _, error = klbts(*refused)
+        assert (code, "--force" in error) == (2, True)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+    assert "--force" in klbts(*command, table)[2]
+    assert table.read_bytes() == before[table]
+    assert klbts(*command, table, "--force")[0] == klbts(*command, table)[0] == 0
+    assert klbts("export", path, "--out", model, "--force")[0] == 0
+    assert (len(read_rows(table)), model.read_bytes()) == (16, before[table])
+
+
+@pytest.mark.parametrize("suffix", ["png", "pdf", "svg"])
+def test_a_figure_replaces_only_a_figure(klbts, tmp_path, suffix):
+    (out := tmp_path / f"a.{suffix}").write_text("a drawing")
+    command = "plot", STORED, "--instance", EASY, "--out", out
+    assert "--force" in klbts(*command)[2]
+    assert out.read_text() == "a drawing"
+    assert klbts(*command, "--force")[0] == klbts(*command)[0] == 0
+    assert out.stat().st_size > 1000

@@ -1,0 +1,163 @@
+"""Files that earlier versions stored, and files that are damaged."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import klbts_jax as kb
+from klbts_jax.simulation.batch import Batch
+
+from . import own_rule
+
+DATA = Path(__file__).parents[1] / "data"
+BANDITS = ["bandit:means=0.2/0.8", "bandit:means=0.4/0.6"]
+MINE = kb.Compose(own_rule.InverseGaps(), kb.KLBStopping())
+OWN = {"instances": BANDITS, "delta": 0.1, "runs": 4, "algorithms": {"mine": MINE}}
+FAMILIES = {
+    "instances": ["riverswim", "garnet:states=6,actions=2,branching=2,seed=1"],
+    "algorithms": ["klbts", "residual"],
+    "delta": 0.1,
+    "runs": 2,
+}
+
+
+@pytest.fixture
+def resume(tmp_path, monkeypatch):
+    """Repeat a sweep over a stored file, and give its results and how many runs it added."""
+    sizes, compute = [], Batch.compute
+    monkeypatch.setattr(Batch, "compute", lambda b, c: sizes.append(len(c)) or compute(b, c))
+
+    def again(name, settings, **changes):
+        copy = tmp_path / ("a.nc" if name.endswith(".nc") else "a.nc.progress")
+        (tmp_path / "a.nc").unlink(missing_ok=True)
+        copy.write_bytes(before := changes.pop("content", None) or (DATA / name).read_bytes())
+        sizes.clear()
+        try:
+            results = kb.sweep(out=tmp_path / "a.nc", lower_bound=False, **settings | changes)
+        except kb.InputError:
+            assert copy.read_bytes() == before
+            raise
+        return results, sum(sizes)
+
+    return again
+
+
+def test_built_in_algorithms_of_version_1_resume_as_they_are(resume):
+    stored = kb.open_sweep(DATA / "sweep_v1_families.nc")
+    finished, added = resume("sweep_v1_families.nc", FAMILIES)
+    xr.testing.assert_equal(finished, stored)
+    assert added == 0
+    results, added = resume("sweep_v1_families.progress", FAMILIES)
+    kept = [1212804146, 1212586387, 32472, 26574, 26392040202, 26899342042]
+    assert (results.samples.values.ravel()[:6].tolist(), added) == (kept, 2)
+    assert results.stopped.all()
+    with pytest.raises(kb.InputError, match="different, unfinished"):
+        resume("sweep_v1_families.progress", FAMILIES, seed=1, same_rules=True)
+
+
+@pytest.mark.parametrize(("suffix", "missing"), [("nc", 0), ("progress", 4)])
+def test_a_users_rule_of_version_1_resumes_on_their_word(resume, suffix, missing):
+    with pytest.raises(kb.InputError, match="same_rules=True"):
+        resume(f"sweep_v1_own_rule.{suffix}", OWN)
+    results, added = resume(f"sweep_v1_own_rule.{suffix}", OWN, same_rules=True)
+    assert (results.samples[0].values.ravel().tolist(), added) == ([560, 542, 464, 424], missing)
+    assert results.stopped.all()
+
+
+@pytest.mark.parametrize(("suffix", "missing"), [("nc", 0), ("progress", 4)])
+def test_a_users_rule_of_version_2_needs_their_word_only_after_an_edit(
+    resume, monkeypatch, suffix, missing
+):
+    results, added = resume(f"sweep_v2.{suffix}", OWN)
+    assert (results.samples[0].values.ravel().tolist(), added) == ([560, 542, 464, 424], missing)
+    monkeypatch.setattr(own_rule, "FLOOR", 1e-7)
+    with pytest.raises(kb.InputError, match="same_rules=True"):
+        resume(f"sweep_v2.{suffix}", OWN)
+    assert resume(f"sweep_v2.{suffix}", OWN, same_rules=True)[1] == missing
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["sweep_v1_own_rule.nc", "sweep_v1_own_rule.progress", "sweep_v2.nc", "sweep_v2.progress"],
+)
+def test_their_word_lets_in_no_other_sweep(resume, name):
+    others = [
+        BANDITS[::-1],
+        BANDITS[:1],
+        [*BANDITS, "bandit"],
+        [BANDITS[0], "bandit:means=0.4/0.7"],
+    ]
+    changes = [{"instances": each} for each in (*others, ["bandit:means=0.8/0.2", BANDITS[1]])]
+    changes += [{"runs": 1}, {"algorithms": [MINE, "klbts"]}, {"algorithms": "klbts"}]
+    if name != "sweep_v1_own_rule.progress":
+        steeper = kb.Compose(own_rule.InverseGaps(3.0), kb.KLBStopping())
+        changes += [{"seed": 1}, {"delta": 0.2}, {"runs": 5}, {"algorithms": steeper}]
+    for change in changes:
+        with pytest.raises(kb.InputError, match="different"):
+            resume(name, OWN, same_rules=True, **change)
+
+
+def test_a_word_that_was_given_is_remembered(resume, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Batch, "compute", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            resume("sweep_v1_own_rule.progress", OWN, same_rules=True)
+    migrated = (tmp_path / "a.nc.progress").read_bytes()
+    assert resume("a.progress", OWN, content=migrated)[1] == 4
+
+
+def zeroed(content, start, size):
+    return (content[:start] + bytes(size) + content[start + size :])[: len(content)]
+
+
+def test_zeros_anywhere_in_a_file_are_refused(tmp_path):
+    content, path = (DATA / "sweep_v2.nc").read_bytes(), tmp_path / "a.nc"
+    for size in 200, 4096:
+        for start in [*range(0, len(content), size), len(content) - 1]:
+            if (damaged := zeroed(content, start, size)) != content:
+                path.write_bytes(damaged)
+                with pytest.raises(kb.InputError):
+                    kb.open_sweep(path)
+    path.write_bytes(content[:-1])
+    with pytest.raises(kb.InputError, match="damaged"):
+        kb.open_sweep(path)
+
+
+@pytest.mark.parametrize("start", [13800, 24400, 47000])
+def test_a_lost_index_in_a_file_of_version_1_is_refused(tmp_path, start):
+    """HDF5 reads `stopped`, `correct` or `upper_bound` as all zeros here."""
+    (tmp_path / "a.nc").write_bytes(zeroed((DATA / "sweep_v1.nc").read_bytes(), start, 200))
+    with pytest.raises(kb.InputError):
+        kb.open_sweep(tmp_path / "a.nc")
+
+
+def test_damaged_progress_is_refused_or_computed_again(resume):
+    content = (DATA / "sweep_v2.progress").read_bytes()
+    expected, outcomes = resume("sweep_v2.progress", OWN)[0], set()
+    for start in range(0, len(content), 48):
+        if (damaged := zeroed(content, start, 48)) == content:
+            continue
+        try:
+            results, added = resume("sweep_v2.progress", OWN, content=damaged)
+        except kb.InputError:
+            outcomes.add("refused")
+            continue
+        outcomes.add(added)
+        assert (results.stopped & results.correct & (results.samples > 100)).all()
+        xr.testing.assert_allclose(results.upper_bound, expected.upper_bound)
+        if added == 4:
+            xr.testing.assert_equal(results.samples, expected.samples)
+    assert outcomes == {"refused", 4, 8}
+
+
+@pytest.mark.parametrize("name", ["sweep_v1_own_rule.nc", "sweep_v2.nc"])
+def test_a_selection_that_was_saved_again_opens(tmp_path, name):
+    shutil.copy(DATA / name, tmp_path / "a.nc")
+    part = kb.open_sweep(tmp_path / "a.nc").isel(instance=[1], run=slice(2))
+    part.to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+    xr.testing.assert_identical(kb.open_sweep(tmp_path / "a.nc"), part)
