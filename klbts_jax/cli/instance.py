@@ -26,8 +26,8 @@ _OPTIONS = (
     ),
     click.option(
         "--layout",
-        type=click.Choice(["state-first", "action-first"], case_sensitive=False),
-        help="Whether a JSON or .npz file's transitions are (S,A,S) or (A,S,S).",
+        type=click.Choice(["state-first", "action-first", "action-last"], case_sensitive=False),
+        help="Whether a JSON or .npz file's transitions are (S,A,S), (A,S,S) or (S,S,A).",
     ),
 )
 

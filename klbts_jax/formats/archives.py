@@ -19,11 +19,11 @@ from ..mdp.model import MDP
 from .toolboxes import from_toolbox
 from .versions import check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_JSON_BYTES = 500_000_000
-LAYOUTS = ("state-first", "action-first")
+LAYOUTS = ("state-first", "action-first", "action-last")
 
-_FIELDS = (
+FIELDS = (
     *("transitions", "probabilities", "next_states", "rewards", "discount", "available"),
     *("terminal", "reward_range", "reward_model", "state_names", "action_names"),
     *("layout", "format_version"),
@@ -54,7 +54,7 @@ def refuse_lookalikes(unknown: Iterable[str], absent: Collection[str]) -> None:
 
 def read_json(path: Path, **options: Any) -> MDP:
     """The MDP in a JSON file. `options` replace the file's fields."""
-    return _build(_json_fields(path), options)
+    return from_fields(_json_fields(path), options)
 
 
 def holds_mdp(path: Path) -> bool:
@@ -87,10 +87,11 @@ def _json_fields(path: Path) -> dict[str, Any]:
 
 def read_npz(path: Path, **options: Any) -> MDP:
     """The MDP in a NumPy archive. `options` replace the file's fields."""
-    known = set(map(plain, _FIELDS))
+    known = set(map(plain, FIELDS))
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
+                _check_directory(archive)
                 members = {name.removesuffix(".npy"): name for name in archive.namelist()}
                 content = {
                     key: _read_member(archive, name) if plain(key) in known else ()
@@ -100,7 +101,7 @@ def read_npz(path: Path, **options: Any) -> MDP:
             raise
         except (*_DAMAGE, OSError, RuntimeError) as error:
             raise InputError(f"not a readable .npz archive ({error!s:.100})") from None
-    return _build(content, options)
+    return from_fields(content, options)
 
 
 def write_json(mdp: MDP, path: Path) -> None:
@@ -123,23 +124,24 @@ def _stored(mdp: MDP) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION} | fields
 
 
-def _build(content: dict[str, Any], options: dict[str, Any]) -> MDP:
-    known = {plain(field): field for field in _FIELDS}
+def from_fields(content: dict[str, Any], options: dict[str, Any]) -> MDP:
+    """The MDP whose arguments a file holds by name. `options` replace them."""
+    known = {plain(field): field for field in FIELDS}
     named = ((known.get(plain(key), key), value) for key, value in content.items())
     given = _unique((key, value) for key, value in named if value is not None)
     check_version(given.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
-    fields = {key: value for key, value in given.items() if key in _FIELDS} | options
+    fields = {key: value for key, value in given.items() if key in FIELDS} | options
     for key in ("reward_model", "layout"):
         if isinstance(fields.get(key), str):
             fields[key] = fields[key].strip().lower()
     listed = "next_states" in fields
     tables = ["probabilities", "next_states"] if listed else ["transitions"]
     required = [*tables, "rewards", "discount"]
-    absent = [field for field in (*required, *_FIELDS[5:]) if field not in fields]
+    absent = [field for field in (*required, *FIELDS[5:]) if field not in fields]
     refuse_lookalikes(sorted(given.keys() - fields.keys()), absent)
     if absent and absent[0] in required:
         raise InputError(f"{absent[0]!r} is missing; the keys are {list(content)!s:.200}")
-    if extra := fields.keys() & set(_FIELDS[:3]) - set(tables):
+    if extra := fields.keys() & set(FIELDS[:3]) - set(tables):
         raise InputError(f"{min(extra)!r} does not go with {tables[-1]!r}: give one of them")
     fields.pop("format_version", None)
     layout, layouts = fields.pop("layout", LAYOUTS[0]), LAYOUTS[:1] if listed else LAYOUTS
@@ -147,7 +149,7 @@ def _build(content: dict[str, Any], options: dict[str, Any]) -> MDP:
         raise InputError(f"layout must be {' or '.join(map(repr, layouts))}, not {layout!r:.60}")
     if listed:
         return MDP.from_outcomes(**fields)
-    return from_toolbox(**fields) if layout == "action-first" else MDP(**fields)
+    return MDP(**fields) if layout == LAYOUTS[0] else from_toolbox(layout=layout, **fields)
 
 
 def _unique(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -164,6 +166,15 @@ def _check_json_size(size: int) -> None:
         raise InputError(f"{size:,} bytes is past JSON's limit of {MAX_JSON_BYTES:,}: use .npz")
 
 
+def _check_directory(archive: zipfile.ZipFile) -> None:
+    """No checksum covers the list of arrays, where damage could rename or hide an optional one."""
+    for entry in archive.infolist():
+        # Opening compares the name with its second copy.
+        archive.open(entry).close()
+        if b"PK\1\2" in entry.extra + entry.comment:
+            raise zipfile.BadZipFile("one entry of its directory covers the next")
+
+
 def _read_member(archive: zipfile.ZipFile, name: str) -> Any:
     npy = np.lib.format
     with archive.open(name) as member:
@@ -178,4 +189,7 @@ def _read_member(archive: zipfile.ZipFile, name: str) -> Any:
             raise InputError(f"{name} has shape {shape}; the limit is {MAX_ENTRIES:,} entries")
         member.seek(0)
         array = npy.read_array(member, allow_pickle=False)
+        # The checksum is compared on reaching the end.
+        if member.read(1):
+            raise zipfile.BadZipFile(f"{name} is longer than its shape")
     return array.astype(str).tolist() if dtype.kind in "SU" else array

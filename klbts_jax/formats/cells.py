@@ -1,17 +1,22 @@
-"""The cells of a CSV table: numbers, flags and labels as people type them."""
+"""The cells of a table: numbers, flags and labels as people type them."""
 
 import contextlib
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
 
-_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "0", "0.0", "0,0", ""), False
-)
+# Text, or the numbers and booleans of a source that has types. An empty cell is "".
+Cells = Sequence[Any]
+
+# Excel writes TRUE and FALSE in its user's language.
+_TRUE = "true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero", "vero", "waar"
+_FALSE = "false", "f", "no", "n", "0", "0.0", "0,0", "", "falsch", "faux", "falso", "onwaar"
+_FLAGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 _MARKS = {".": "point", ",": "comma"}
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]0)?")
 # Thousands that cannot be decimals: 1 250 or 1,250.5 or 1.250.000.
@@ -20,9 +25,9 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([ ']|[.,](?=\d{3}[.,]))\d{3}(\1\d{3}
 _ESCAPED = re.compile(r"'(?=['=+\-@0-9])")
 
 
-def fault(line: int, cause: str) -> InputError:
+def fault(line: int | None, cause: str) -> InputError:
     """The error for one line of a file."""
-    return InputError(f"line {line}: {cause}")
+    return InputError(cause if line is None else f"line {line}: {cause}")
 
 
 class Numbers:
@@ -33,12 +38,20 @@ class Numbers:
         self._proven: set[str] = set()
         self._doubtful: dict[str, tuple[int, str]] = {}
 
-    def read(self, column: str, cells: Sequence[str], lines: Sequence[int]) -> np.ndarray:
+    def read(self, column: str, cells: Cells, lines: Sequence[int]) -> np.ndarray:
         """The floats in `cells`."""
-        text = "\0" + "\0".join(cells) + "\0"
+        try:
+            text = "\0" + "\0".join(cells) + "\0"
+        except TypeError:
+            values = np.array(cells, object)
+            if typed := [i for i, cell in enumerate(cells) if isinstance(cell, str)]:
+                values[typed] = self.read(column, list(values[typed]), [lines[i] for i in typed])
+            return values.astype(float)
+        # No probability is thousands of per cent, and a fourth decimal says so.
+        noted = re.sub(r"\s*%", "0%", text) if column == "probability" and "%" in text else text
         for mark in _MARKS:
             if mark in text:
-                self._note(mark, text, lines)
+                self._note(mark, noted, lines)
         pointed = text.replace(",", ".")
         spelled = cells if pointed == text else pointed[1:-1].split("\0")
         if len(spelled) == len(cells):
@@ -57,14 +70,15 @@ class Numbers:
                 )
 
     def _note(self, mark: str, text: str, lines: Sequence[int]) -> None:
-        grouped = rf"\s*[-+−(]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}\)?\s*(?=\0)"
-        decimal = rf"\0(?!{grouped})[^\0{mark}]*[{mark}][^\0.,]*\0"
+        # A number is a cell or one side of a fraction, with any signs, brackets and padding.
+        grouped = rf"[^\d\0/.,]*[1-9]\d{{0,2}}[{mark}]\d{{3}}[^\d\0/]*(?=[\0/])"
+        decimal = rf"[\0/](?!{grouped})[^\0/{mark}]*[{mark}][^\0/.,]*[\0/]"
         if mark not in self._proven and re.search(decimal, text):
             self._proven.add(mark)
         # The first search is only a shortcut: it is several times quicker, and seldom succeeds.
-        suspect = mark not in self._doubtful and re.search(rf"[{mark}][0-9]{{3}}[\s\0)]", text)
-        if suspect and (found := re.search(rf"\0({grouped})", text)):
-            row = min(text.count("\0", 0, found.start()), len(lines) - 1)
+        suspect = mark not in self._doubtful and re.search(rf"[{mark}]\d{{3}}\D", text)
+        if suspect and (found := re.search(rf"[\0/]({grouped})", text)):
+            row = min(text.count("\0", 0, found.start(1)), len(lines)) - 1
             self._doubtful[mark] = lines[row], found[1].strip()
 
 
@@ -73,15 +87,17 @@ class Labels:
 
     def __init__(self) -> None:
         self.codes: dict[str, int] = {}
-        self._spellings: dict[str, int] = {}
+        self._spellings: dict[Any, int] = {}
 
-    def read(self, column: str, cells: Sequence[str], lines: Sequence[int]) -> np.ndarray:
+    def read(self, column: str, cells: Cells, lines: Sequence[int]) -> np.ndarray:
         """The code of each cell."""
         for cell in dict.fromkeys(cells):
             if cell not in self._spellings:
-                label = cell.strip()
+                label = (
+                    str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
+                )
                 if not label or "\ufffd" in label:
-                    cause = f"{label!r:.60} is not UTF-8: save the file as CSV UTF-8"
+                    cause = f"{label!r:.60} has lost a character: type it again"
                     raise fault(
                         lines[cells.index(cell)], f"{column} {cause if label else 'is empty'}"
                     )
@@ -89,9 +105,14 @@ class Labels:
         return np.fromiter(map(self._spellings.__getitem__, cells), np.int32, len(cells))
 
 
-def read_flags(column: str, cells: Sequence[str], lines: Sequence[int]) -> np.ndarray:
-    """The booleans in `cells`. An empty cell is false."""
-    meanings = {cell: _FLAGS.get(cell.strip().lower()) for cell in dict.fromkeys(cells)}
+def flag(cell: Any) -> bool | None:
+    """Whether a cell is true or false, or None if it is neither. An empty cell is false."""
+    return _FLAGS.get(str(cell).strip().lower())
+
+
+def read_flags(column: str, cells: Cells, lines: Sequence[int]) -> np.ndarray:
+    """The booleans in `cells`."""
+    meanings = {cell: flag(cell) for cell in dict.fromkeys(cells)}
     for cell, meaning in meanings.items():
         if meaning is None:
             raise fault(
@@ -122,7 +143,7 @@ def first_spellings(labels: Sequence[str]) -> dict[str, str]:
 def escape(names: Sequence[str]) -> list[str]:
     """Cells that `arrange` turns back into `names`, and that a spreadsheet shows as text."""
     for name in names:
-        if not name or name != name.strip() or "\ufffd" in name:
+        if not name or name != name.strip() or "\ufffd" in name or "\0" in name:
             raise InputError(f"CSV cannot keep the name {name!r:.60}: use JSON or .npz")
     if all(map(_INTEGER.fullmatch, names)):
         return list(names) if arrange(names)[1] == tuple(names) else [f"'{x}" for x in names]
@@ -132,14 +153,17 @@ def escape(names: Sequence[str]) -> list[str]:
 def _number(column: str, cell: str, line: int) -> float:
     text = " ".join(cell.split()).replace("−", "-")
     text = re.sub(r"^\((\d.*)\)$", r"-\1", text)
-    if grouped := _THOUSANDS.fullmatch(text):
-        text = text.replace(grouped[1], "")
-    text = text.replace(",", ".")
     numerator, slash, denominator = text.partition("/")
     try:
         if text.endswith("%"):
-            return float(text[:-1].strip() + "e-2")
-        return float(numerator) / float(denominator) if slash else float(text)
+            return float(_digits(text[:-1]) + "e-2")
+        return float(_digits(numerator)) / (float(_digits(denominator)) if slash else 1)
     except (ValueError, ZeroDivisionError):
         cause = f"must be a plain number, not {cell.strip()!r:.60}" if text else "is empty"
         raise fault(line, f"{column} {cause}") from None
+
+
+def _digits(text: str) -> str:
+    """A number without its separators of thousands, and with a decimal point."""
+    grouped = _THOUSANDS.fullmatch(text := text.strip())
+    return (text.replace(grouped[1], "") if grouped else text).replace(",", ".")

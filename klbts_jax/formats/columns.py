@@ -1,123 +1,139 @@
-"""From the text of a CSV table to its columns, a chunk of rows at a time."""
+"""The columns of a table, whichever of them its reader asks for."""
 
-import csv
-import itertools
-from collections.abc import Iterator
-from typing import Any, TextIO
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
 from ..mdp.checks import MAX_ENTRIES, check_size
 from .archives import plain, refuse_lookalikes
-from .cells import Labels, Numbers, fault, read_flags
-from .outcomes import Rows
+from .cells import Cells, Labels, Numbers, fault, flag, read_flags
+from .sheets import Sheet, open_sheet
 
-_REQUIRED = Rows._fields[:5]
-# One value for the whole file, on any or all of the rows.
-SETTINGS = ("discount", "reward_low", "reward_high", "reward_model", "format_version")
-_COLUMNS = {plain(name): name for name in Rows._fields + SETTINGS} | {
-    "prob": "probability",
-    "terminated": "terminal",
-    "done": "terminal",
-    "episodeend": "terminal",
-    "gamma": "discount",
+_OTHER_TITLES = {
+    "state": ("idstatefrom",),
+    "action": ("idaction",),
+    "next_state": ("idstateto",),
+    "probability": ("prob",),
+    "terminal": ("terminated", "done", "episodeend"),
+    "discount": ("gamma",),
 }
-_TITLE_LINES = 100
-_CHUNK_ROWS = 20_000
-_OPEN_QUOTE = "a quote is left open"
+# The titles under which pandas and R write the rows' numbers.
+_ROW_NUMBERS = ("", "index", "unnamed0")
 
 
-def read_columns(file: TextIO) -> tuple[Rows, np.ndarray, list[str], list[str], dict[str, Any]]:
-    """The rows, their line numbers, the labels of the states and actions, and the settings."""
-    header_line, delimiter, header = find_header(file)
-    states, actions, numbers = Labels(), Labels(), Numbers(delimiter)
-    readers = states.read, actions.read, states.read, numbers.read, numbers.read, read_flags
-    parts: list[list[np.ndarray]] = []
+class Schema(NamedTuple):
+    """The columns to read. `state`, `next_state` and `action` hold labels, and others numbers."""
+
+    required: tuple[str, ...]
+    flags: tuple[str, ...] = ("terminal",)  # optional, true or false
+    settings: tuple[str, ...] = ()  # optional, one value for the table on any or all of the rows
+
+    def header(self, titles: list[str]) -> list[str | None]:
+        """The column that each title stands for, or None."""
+        names = self.required + self.flags + self.settings
+        known = {title: x for x in names for title in (plain(x), *_OTHER_TITLES.get(x, ()))}
+        return [known.get(plain(title)) for title in titles]
+
+    def missing(self, titles: list[str]) -> list[str]:
+        """The required columns that `titles` lack."""
+        header = self.header(titles)
+        return [name for name in self.required if name not in header]
+
+
+class Table(NamedTuple):
+    """N rows, as they stand in the table."""
+
+    columns: dict[str, np.ndarray]  # [N] each: the required ones, and the flags that it has
+    states: list[str]  # the labels that `state` and `next_state` index
+    actions: list[str]
+    settings: dict[str, Any]
+    titles: list[str]
+    lines: np.ndarray  # [N]
+    unit: str  # "line" in a file, and "row" in a DataFrame
+
+    def fault(self, row: int, cause: str) -> InputError:
+        """The error for one of the N rows."""
+        return InputError(f"{self.unit} {self.lines[row]}: {cause}")
+
+
+def read_table(source: Any, schema: Schema) -> Table:
+    """The columns of `schema` in the file at a `Path`, or in a DataFrame."""
+    sheet = open_sheet(source, schema.missing)
+    unit = "row" if sheet.line is None else "line"
+    try:
+        return _read(sheet, schema, unit)
+    except InputError as error:
+        if str(error).startswith("line "):
+            raise InputError(unit + str(error).removeprefix("line")) from None
+        raise
+
+
+def _read(sheet: Sheet, schema: Schema, unit: str) -> Table:
+    places = _places(sheet, schema)
+    states, actions, numbers = Labels(), Labels(), Numbers(sheet.delimiter)
+    readers: dict[str, Callable[[str, Cells, Sequence[int]], np.ndarray]]
+    readers = {"state": states.read, "next_state": states.read, "action": actions.read}
+    readers |= dict.fromkeys(schema.flags, read_flags)
+    parts: dict[str, list[np.ndarray]] = {x: [] for x in places if x not in schema.settings}
+    # Without a `terminal` column, any other that is true or false may stand for it.
+    suspects: dict[int, set[bool | None]] = {
+        i: set()
+        for i, title in enumerate(sheet.titles)
+        if "terminal" not in places
+        and i not in places.values()
+        and plain(title) not in _ROW_NUMBERS
+    }
+    needed = 1 + max(i for x, i in places.items() if x in (*schema.required, "terminal"))
     settings: dict[str, Any] = {}
-    count = 0
-    for cells, lines in _chunks(file, header_line, delimiter, header):
-        columns = {name: cells[i :: len(header)] for i, name in enumerate(header) if name}
-        columns.setdefault("terminal", [""] * len(lines))
-        named = zip(Rows._fields, readers, strict=True)
-        parts.append([read(name, columns[name], lines) for name, read in named] + [np.array(lines)])
-        for name in filter(columns.__contains__, SETTINGS):
-            for cell in filter(str.strip, dict.fromkeys(columns[name])):
-                line = lines[columns[name].index(cell)]
-                text = name == "reward_model"
-                value = plain(cell) if text else numbers.read(name, [cell], [line]).item()
-                if settings.setdefault(name, value) != value:
-                    raise fault(line, f"{name} is {value} here, but {settings[name]} above")
-        check_size(len(states.codes), len(actions.codes))
+    numbered, count = [], 0
+    for cells, lines in sheet.chunks(needed):
+        for name, part in parts.items():
+            part.append(readers.get(name, numbers.read)(name, cells[places[name]], lines))
+        for name in filter(places.__contains__, schema.settings):
+            _read_setting(name, cells[places[name]], lines, numbers, settings)
+        for i, seen in suspects.items():
+            seen.update(() if None in seen else map(flag, set(cells[i])))
+        numbered.append(np.array(lines))
+        check_size(len(states.codes), len(actions.codes), 1)
         if (count := count + len(lines)) > MAX_ENTRIES:
             raise fault(lines[-1], f"the limit is {MAX_ENTRIES:,} rows")
-    if not parts:
-        raise fault(header_line, "no rows follow the header")
+    if not count:
+        raise fault(sheet.line, "no rows follow the header")
     numbers.check()
-    *fields, all_lines = map(np.concatenate, zip(*parts, strict=True))
-    return Rows(*fields), all_lines, list(states.codes), list(actions.codes), settings
+    for i, seen in suspects.items():
+        if True in seen and None not in seen:
+            advice = "name it 'terminal' if it ends the episode, and otherwise remove it"
+            raise fault(
+                sheet.line, f"the column {sheet.titles[i]!r:.60} is true or false: {advice}"
+            )
+    columns = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    labels = list(states.codes), list(actions.codes)
+    return Table(columns, *labels, settings, sheet.titles, np.concatenate(numbered), unit)
 
 
-def find_header(file: TextIO) -> tuple[int, str, list[str | None]]:
-    """The header's line, its delimiter, and its columns, with None for those that are not ours."""
-    nearest = (
-        len(_REQUIRED),
-        1,
-        "this is not a UTF-8 table with the columns " + ", ".join(_REQUIRED),
-    )
-    for line, text in enumerate(itertools.islice(file, _TITLE_LINES), 1):
-        # UTF-16 has a NUL beside each letter, which `plain` drops.
-        if "\0" in text:
-            continue
-        for delimiter in ",;\t|":
-            titles = next(csv.reader([text[:100_000]], delimiter=delimiter, skipinitialspace=True))
-            header = [_COLUMNS.get(plain(title)) for title in titles]
-            missing = [name for name in _REQUIRED if name not in header]
-            if missing:
-                if len(missing) < nearest[0]:
-                    nearest = len(missing), line, f"the header has no column {', '.join(missing)}"
-                continue
-            try:
-                unknown = [title for title in titles if plain(title) not in _COLUMNS]
-                refuse_lookalikes(unknown, [x for x in ("terminal", *SETTINGS) if x not in header])
-            except InputError as error:
-                raise fault(line, f"the column {error}") from None
-            if "available" in map(plain, titles):
-                raise fault(line, "there is no column 'available': leave out those actions' rows")
-            if twice := [name for name in header if name and header.count(name) > 1]:
-                raise fault(line, f"there are two columns for {twice[0]}")
-            return line, delimiter, header
-    raise fault(*nearest[1:])
-
-
-def _chunks(
-    file: TextIO, header_line: int, delimiter: str, header: list[str | None]
-) -> Iterator[tuple[list[str], list[int]]]:
-    """The cells of a few thousand rows at a time, as one flat list, and the rows' lines."""
-    # The added empty line is read as an empty row unless a quote has swallowed it.
-    reader = csv.reader(itertools.chain(file, "\n"), delimiter=delimiter, skipinitialspace=True)
-    width, cells, lines = len(header), [], []
-    needed = 1 + max(i for i, name in enumerate(header) if name in Rows._fields)
-    line = end = header_line
-    row: list[str] = []
+def _places(sheet: Sheet, schema: Schema) -> dict[str, int]:
+    """Where each column stands, in the schema's order."""
+    header = schema.header(sheet.titles)
+    unknown = [title for title, name in zip(sheet.titles, header, strict=True) if not name]
     try:
-        for row in reader:
-            line, end = end + 1, header_line + reader.line_num
-            if len(row) != width or not row[0].strip():
-                if not "".join(row).strip():
-                    continue
-                if len(row) < needed or "".join(row[width:]).strip():
-                    cause = f"the header has {width} cells, but this row has {len(row)}"
-                    raise fault(line, cause if line == end else _OPEN_QUOTE)
-                row = (row + [""] * width)[:width]
-            cells += row
-            lines.append(line)
-            if len(lines) == _CHUNK_ROWS:
-                yield cells, lines
-                cells, lines = [], []
-    except csv.Error as error:
-        raise fault(end + 1, f"{error}; perhaps {_OPEN_QUOTE}") from None
-    if row:
-        raise fault(line, _OPEN_QUOTE)
-    if lines:
-        yield cells, lines
+        refuse_lookalikes(unknown, [x for x in ("terminal", *schema.settings) if x not in header])
+    except InputError as error:
+        raise fault(sheet.line, f"the column {error}") from None
+    if "available" in map(plain, unknown):
+        raise fault(sheet.line, "there is no column 'available': leave out those actions' rows")
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise fault(sheet.line, f"there are two columns for {twice[0]}")
+    return {name: header.index(name) for names in schema for name in names if name in header}
+
+
+def _read_setting(
+    name: str, cells: Cells, lines: Sequence[int], numbers: Numbers, settings: dict[str, Any]
+) -> None:
+    for cell in dict.fromkeys(cells):
+        if str(cell).strip():
+            line, worded = lines[cells.index(cell)], name == "reward_model"
+            value = plain(str(cell)) if worded else numbers.read(name, [cell], [line]).item()
+            if settings.setdefault(name, value) != value:
+                raise fault(line, f"{name} is {value} here, but {settings[name]} above")

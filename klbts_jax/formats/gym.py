@@ -3,7 +3,7 @@
 import contextlib
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ import numpy as np
 from ..errors import InputError, as_floats
 from ..mdp.checks import Names, check_size
 from ..mdp.model import MDP
-from .outcomes import Rows, from_rows
+from .outcomes import Listing, from_listing
 from .specs import parse_parameters
+from .wrappers import Unwrapped, unwrap
 
 DEFAULT_DISCOUNT = 0.9
 _FORM = "P[state][action] must be a list of (probability, next_state, reward, terminated)"
@@ -23,38 +24,41 @@ def from_gymnasium(environment: Any, discount: Any, **options: Any) -> MDP:
 
     States keep their numbers. Where an episode can end in a state that is also acted in, as in
     Taxi, one terminal state is added after them. `options` are `reward_range` and `reward_model`.
+    A wrapper's own `P` is used, arithmetic on rewards is applied, and other changes are refused.
 
     >>> table = {0: {0: [(0.5, 0, 0.0, False), (0.5, 1, 1.0, True)]}, 1: {0: [(1, 1, 0, True)]}}
     >>> from_gymnasium(table, discount=0.9).terminal.tolist()
     [False, True]
     """
-    inner = getattr(environment, "unwrapped", environment)
-    table = inner if isinstance(inner, Mapping | list) else getattr(inner, "P", None)
-    if table is None:
-        raise InputError(f"{type(inner).__name__} has no transition table P")
-    if getattr(inner, "fickle_passenger", False):
-        raise InputError("Taxi's table P leaves out the fickle passenger, who is not Markov")
+    bare = isinstance(environment, Mapping | list | tuple)
+    table, reward_maps, start = Unwrapped(environment, [], ()) if bare else unwrap(environment)
     try:
-        check_size(len(table), 1)
+        check_size(len(table), 1, 1)
         listed = [
-            (state, action, target, probability, reward, ended)
+            (state, action, -1 if target is None else target, probability, reward, bool(ended))
             for state, choices in _items(table)
             for action, outcomes in _items(choices)
-            for probability, target, reward, ended in outcomes
+            for probability, target, reward, ended in (() if outcomes is None else outcomes)
         ]
-        columns = as_floats("P", [(*row[:5], bool(row[5])) for row in listed]).reshape(-1, 6).T
+        columns = as_floats("P", listed).reshape(-1, 6).T
     except InputError:
         raise
     except (TypeError, ValueError):
         raise InputError(_FORM) from None
     indices = columns[:3]
-    if not listed or not ((indices >= 0) & (indices < 2**31) & (indices == indices.round())).all():
+    lowest = np.outer([0, 0, -1], columns[5])
+    if (
+        not listed
+        or not ((indices >= lowest) & (indices < 2**31) & (indices == indices.round())).all()
+    ):
         raise InputError(f"{_FORM}, with states and actions numbered from 0")
-    rows = Rows._make([*indices.astype(int), *columns[3:5], columns[5] != 0])
+    for pay in reward_maps:
+        columns[4] = _mapped(pay, columns[4])
+    rows = Listing._make([*indices.astype(int), *columns[3:5], columns[5] != 0])
     shape = max(len(table), int(indices[::2].max()) + 1), int(rows.action.max()) + 1
-    start = np.asarray(getattr(inner, "initial_state_distrib", ()))
+    start = np.asarray(start)
     starts = start > 0 if start.shape == shape[:1] else None
-    return from_rows(rows, shape, Names(), starts, discount=discount, **options)
+    return from_listing(rows, shape, Names(), starts, discount=discount, **options)
 
 
 def load_gym(spec: str, **options: Any) -> MDP:
@@ -81,6 +85,14 @@ def load_gym(spec: str, **options: Any) -> MDP:
         raise InputError(f"Gymnasium cannot make {spec!r}: {cause}") from error
     with contextlib.closing(environment):
         return from_gymnasium(environment, **options)
+
+
+def _mapped(pay: Callable[[float], Any], rewards: np.ndarray) -> np.ndarray:
+    distinct, places = np.unique(rewards, return_inverse=True)
+    try:
+        return np.array([float(pay(reward)) for reward in distinct.tolist()])[places]
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"a wrapper fails on one of the table's rewards: {error!r}") from error
 
 
 def _items(table: Any) -> Any:

@@ -1,68 +1,95 @@
 """From a name or a path to an MDP, and back to a file."""
 
 import os
+import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from ..mdp.checks import is_traced
 from ..mdp.model import MDP, single
+from . import sheets, storm
 from .archives import holds_mdp, read_json, read_npz, write_json, write_npz
 from .atomic import check_replaceable, output_path, replacing
 from .gym import load_gym
+from .matlab import read_mat
 from .specs import FAMILIES, build_family, parse_parameters
-from .tables import holds_table, read_csv, write_csv
+from .tables import from_table, holds_table, write_csv
 
-_READERS: dict[str, Callable[..., MDP]] = {".json": read_json, ".npz": read_npz}
-_READERS |= dict.fromkeys((".csv", ".tsv", ".txt"), read_csv)
+_READERS: dict[str, Callable[..., MDP]] = {".json": read_json, ".npz": read_npz, ".mat": read_mat}
+_READERS |= dict.fromkeys(sheets.SUFFIXES, from_table)
+_STORM = re.compile(
+    f"(.*(?:{'|'.join(map(re.escape, storm.SUFFIXES))}))(?::(.*=.*))?", re.IGNORECASE
+)
 _WRITERS = {".json": write_json, ".npz": write_npz, ".csv": write_csv}
 
 
 def load(
-    instance: str | os.PathLike[str],
+    instance: Any,
     *,
     discount: Any = None,
     reward_range: Any = None,
     reward_model: str | None = None,
     layout: str | None = None,
 ) -> MDP:
-    """A built-in family, a Gymnasium environment or a file, as an MDP.
+    """A built-in family, a Gymnasium environment, a file or a DataFrame, as an MDP.
 
     Args:
         instance: such as `riverswim`, `random:states=5,actions=10,seed=1`,
-            `gym:FrozenLake-v1:map_name=8x8`, or the path of a JSON, `.npz` or CSV file.
+            `gym:FrozenLake-v1:map_name=8x8`, the path of a file, or a pandas DataFrame with one
+            outcome a row. A PRISM or JANI file takes parameters: `coin.nm:K=2,rewards=steps`.
         discount, reward_range, reward_model: as for `MDP`. They replace the instance's own.
-        layout: "action-first" for a JSON or `.npz` file whose transitions are [A,S,S].
+        layout: "action-first" or "action-last" for a JSON or `.npz` file whose transitions are
+            [A,S,S] or [S,S,A].
 
     >>> load("garnet:states=20,actions=3,branching=2,seed=1")
     MDP(states=20, actions=3, rewards='bernoulli')
     """
-    if not isinstance(instance, str | os.PathLike):
-        raise InputError(f"an instance is a name or a path, not a {type(instance).__name__}")
     given = {"discount": discount, "reward_range": reward_range, "reward_model": reward_model}
-    options = {
-        key: value for key, value in (given | {"layout": layout}).items() if value is not None
-    }
+    options = {key: value for key, value in given.items() if value is not None}
+    if isinstance(instance, str | os.PathLike):
+        read, prefix = _reader(instance)
+    elif hasattr(instance, "columns") and hasattr(instance, "iloc"):
+        read, prefix = partial(from_table, instance), ""
+    else:
+        kind = type(instance).__name__
+        raise InputError(f"an instance is a name, a path or a pandas DataFrame, not a {kind}")
+    if layout is not None:
+        if read.func not in (read_json, read_npz, read_mat):
+            raise InputError("layout applies only to JSON, .npz and .mat files")
+        options["layout"] = layout
+    try:
+        return read(**options)
+    except (InputError, OSError) as error:
+        if not prefix:
+            raise
+        raise InputError(f"{prefix}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _reader(instance: str | os.PathLike[str]) -> tuple[partial[MDP], str]:
+    """What makes the MDP from its options, and the file's name if it has one."""
     name, _, rest = instance.partition(":") if isinstance(instance, str) else ("", "", "")
     name, path = name.strip().lower().replace("_", "-"), Path(instance)
-    read = None if name == "gym" or name in FAMILIES else _READERS.get(path.suffix.lower())
-    if layout is not None and read not in (read_json, read_npz):
-        raise InputError("layout applies only to JSON and .npz files")
     if name == "gym":
-        return load_gym(rest, **options)
+        return partial(load_gym, rest), ""
     if name in FAMILIES:
-        mdp = build_family(name, parse_parameters(rest))
-        return mdp.replace(**options) if options else mdp
-    if read is None:
-        raise InputError(
-            f"{str(instance)!r:.200} is not a family ({', '.join(FAMILIES)}), "
-            f"gym:NAME, or a file that ends in {', '.join(_READERS)}"
-        )
-    try:
-        return read(path.expanduser(), **options)
-    except (InputError, OSError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        return partial(_family, name, parse_parameters(rest)), ""
+    if read := _READERS.get(path.suffix.lower()):
+        return partial(read, path.expanduser()), str(path)
+    if found := _STORM.fullmatch(os.fspath(instance)):
+        parameters = parse_parameters(found[2] or "")
+        return partial(storm.read_storm, Path(found[1]).expanduser(), parameters), found[1]
+    raise InputError(
+        f"{str(instance)!r:.200} is not a family ({', '.join(FAMILIES)}), "
+        f"gym:NAME, or a file that ends in {', '.join([*_READERS, *storm.SUFFIXES])}"
+    )
+
+
+def _family(name: str, parameters: dict[str, Any], **options: Any) -> MDP:
+    mdp = build_family(name, parameters)
+    return mdp.replace(**options) if options else mdp
 
 
 def save(mdp: MDP, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""From a flat list of outcomes, as CSV files and Gymnasium have, to an MDP."""
+"""From a flat list of outcomes, as tables, Gymnasium and sparse matrices have, to an MDP."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,12 +9,12 @@ from ..mdp.checks import Names, check_size, refuse
 from ..mdp.model import MDP
 
 
-class Rows(NamedTuple):
+class Listing(NamedTuple):
     """N outcomes, in any order. Each field is [N]."""
 
     state: np.ndarray
     action: np.ndarray
-    next_state: np.ndarray
+    next_state: np.ndarray  # may be −1 where the episode ends
     probability: np.ndarray
     reward: np.ndarray
     terminal: np.ndarray  # the episode ends after this outcome
@@ -25,43 +25,58 @@ class Rows(NamedTuple):
         if len(index) > 1:
             own &= self.action == index[1]
         found = np.flatnonzero(own if own.any() else self.next_state == index[0])
-        return int(found[min(index[2], len(found) - 1) if len(index) > 2 else 0])
+        return (
+            int(found[min(index[2], len(found) - 1) if len(index) > 2 else 0]) if found.size else 0
+        )
 
 
-def from_rows(
-    rows: Rows, shape: tuple[int, int], names: Names, starts: Any = None, **options: Any
+def by_pair(shape: tuple[int, int], state: Any, action: Any, *columns: Any) -> list[np.ndarray]:
+    """Each of the `columns` [N] as lists [S,A,K], which keep its order and are padded with 0."""
+    check_size(*shape, 1)
+    pairs = state.astype(np.int64) * shape[1] + action
+    counts = np.bincount(pairs, minlength=shape[0] * shape[1])
+    depth = max(counts.max(), 1)
+    check_size(*shape, depth)
+    used, order = np.arange(depth) < counts.reshape(*shape, 1), pairs.argsort(kind="stable")
+    lists = [np.zeros(used.shape, column.dtype) for column in columns]
+    for padded, column in zip(lists, columns, strict=True):
+        padded[used] = column[order]
+    return lists
+
+
+def from_listing(
+    rows: Listing,
+    shape: tuple[int, int],
+    names: Names,
+    starts: Any = None,
+    terminal: Any = None,
+    **options: Any,
 ) -> MDP:
     """The MDP with `shape` (S,A) in which nothing is paid after a terminal outcome.
 
     Such an outcome keeps its next state if that state can be terminal. Otherwise it leads to one
-    added terminal state, the last. `starts` [S] marks where episodes begin, if that is known.
+    added terminal state, the last. The masks [S] `starts` and `terminal` hold what is known of
+    where episodes begin and end.
     """
     states, actions = shape
-    check_size(states, actions)
-    terminal = _terminal_states(rows, states, starts)
+    check_size(states, actions, 1)
+    terminal = _terminal_states(rows, states, starts) | (False if terminal is None else terminal)
     unlisted = ~_marked(rows.state, states) & ~terminal
     cause = "it has no rows of its own, and the rows that lead to it are not marked terminal"
     refuse(unlisted, names, cause)
-    cut_short = rows.terminal & ~terminal[rows.next_state]
+    cut_short = rows.terminal & ~(terminal[rows.next_state] & (rows.next_state >= 0))
+    targets = rows.next_state.clip(0)
     if (cut_short & (rows.probability != 0) & ~terminal[rows.state]).any():
-        rows = rows._replace(next_state=np.where(cut_short, states, rows.next_state))
+        targets = np.where(cut_short, states, targets)
         terminal, states = np.append(terminal, True), states + 1
         names = names._replace(states=names.states and (*names.states, _end_name(names.states)))
-
-    pairs = rows.state.astype(np.int64) * actions + rows.action
-    counts = np.bincount(pairs, minlength=states * actions)
-    check_size(states, actions, counts.max())
-    slots = np.empty_like(pairs)
-    slots[pairs.argsort(kind="stable")] = np.arange(len(pairs)) - np.repeat(
-        counts.cumsum() - counts, counts
-    )
-    lists = np.zeros((3, states * actions, counts.max()))
     rewards = np.where(terminal[rows.state], 0, rows.reward)
-    for table, values in zip(lists, (rows.probability, rows.next_state, rewards), strict=True):
-        table[pairs, slots] = values
+    lists = by_pair((states, actions), rows.state, rows.action, rows.probability, targets, rewards)
+    available = np.zeros((states, actions), bool)
+    available[rows.state, rows.action] = True
     return MDP.from_outcomes(
-        *lists.reshape(3, states, actions, -1),
-        available=counts.reshape(states, actions) > 0,
+        *lists,
+        available=available,
         terminal=terminal,
         state_names=names.states,
         action_names=names.actions,
@@ -69,11 +84,11 @@ def from_rows(
     )
 
 
-def _terminal_states(rows: Rows, states: int, starts: Any) -> np.ndarray:
+def _terminal_states(rows: Listing, states: int, starts: Any) -> np.ndarray:
     possible = (rows.probability != 0) & (rows.reward != -np.inf)
     stays = rows.next_state == rows.state
     idle = rows.terminal & stays & (rows.reward == 0)
-    ended_in = _marked(rows.next_state[rows.terminal & possible], states)
+    ended_in = _marked(rows.next_state[rows.terminal & possible & (rows.next_state >= 0)], states)
     absorbing = ~_marked(rows.state[possible & ~idle], states)
     if starts is None:
         return ended_in & absorbing

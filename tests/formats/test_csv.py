@@ -2,10 +2,11 @@ import csv
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import klbts_jax as kb
-from klbts_jax.formats import columns
+from klbts_jax.formats import sheets
 
 from ..instances import assert_same, optimal_values
 
@@ -70,7 +71,7 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_variants_give_the_clean_mdp(read, variant, monkeypatch):
     clean = read(CLEAN)
-    monkeypatch.setattr(columns, "_CHUNK_ROWS", 3)
+    monkeypatch.setattr(sheets, "_CHUNK_ROWS", 3)
     assert_same(read(VARIANTS[variant]), clean)
 
 
@@ -98,9 +99,9 @@ def test_variants_give_the_clean_mdp(read, variant, monkeypatch):
         (CLEAN.replace("terminal", "Reward"), "line 1: there are two columns for reward"),
         ("Title\n" + CLEAN.replace("reward", "cost"), "line 2: the header has no column reward"),
         (HEADER, "line 1: no rows follow"),
-        ("", "line 1: this is not a UTF-8 table"),
+        ("", "this is not a table with the columns state, action"),
         (f"{HEADER},discount\na,b,a,1,0,0.5\na,c,a,1,0,0.6", "line 3: discount is 0.6 here"),
-        (f"{HEADER},format_version\na,b,a,1,0,2", "its format version is 2"),
+        (f"{HEADER},format_version\na,b,a,1,0,99", "its format version is 99"),
     ],
     ids=lambda text: text if len(text) < 70 else "",
 )
@@ -132,9 +133,81 @@ def test_thousands_are_not_taken_for_decimals(read, cell):
         read(f"{HEADER.replace(',', ';')}\na;b;a;1;1,250,000\na;c;a;1;{cell}")
 
 
-def test_another_encoding_is_named(read):
-    with pytest.raises(kb.InputError, match=r"line 2: .* not UTF-8"):
-        read(CLEAN, encoding="cp1252")
+@pytest.mark.parametrize(
+    "cell", ["1,500%", "1,500 %", "(1,500%)", "1/1,000", "1,000/3", "(1,500 )"]
+)
+def test_thousands_in_percentages_and_fractions_are_not_taken_for_decimals(read, cell):
+    with pytest.raises(kb.InputError, match=r"line 3: the comma in .* may separate thousands"):
+        read(f'{HEADER}\na,b,a,1,2\na,c,a,1,"{cell}"')
+
+
+def test_percentages_and_fractions_that_are_clear(read):
+    text = f"{HEADER.replace(',', ';')}\na;b;a;33,333%;1 500%\na;b;a;66,667 %;30 000/2 000"
+    assert read(text).rewards.item() == 15
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("name", ["rodé", "Größe", "€", "Ã", "“ø”", "a–b"])
+def test_encodings_keep_names_and_numbers(read, encoding, name):
+    mark = "\ufeff" * (encoding == "utf-16-be")
+    mdp = read(f"{mark}{HEADER}\r\n{name},a,{name},1,1\xa0250\r\n".replace(",", "\t"), encoding)
+    assert (mdp.names.states, mdp.rewards.item()) == ((name,), 1250)
+
+
+def test_other_encodings_are_not_guessed(read):
+    with pytest.raises(kb.InputError, match="not text in UTF-8, UTF-16 or Windows-1252"):
+        read(CLEAN.replace("rodé", "あ、"), encoding="shift_jis")
+
+
+@pytest.mark.parametrize("title", ["finished", "stop", "game_over", "Fertig?"])
+@pytest.mark.parametrize(
+    ("no", "yes"), [("false", "true"), ("0", "1"), ("", "Y"), ("FAUX", "VRAI")]
+)
+def test_a_true_or_false_column_is_not_ignored(read, title, no, yes):
+    rows = f"\na,go,a,0.5,1,{no}\na,go,a,0.5,3,{yes}\n"
+    with pytest.raises(kb.InputError, match=f"line 1: the column '{re.escape(title)}' is true or"):
+        read(f"{HEADER},{title}{rows}")
+    np.testing.assert_allclose(optimal_values(read(f"{HEADER},terminal{rows}")), [2 / 0.55, 0])
+
+
+def test_columns_that_cannot_end_an_episode_are_ignored(read):
+    plain = read(f"{HEADER}\na,x,a,1,1\na,y,a,1,0")
+    assert_same(read(f",{HEADER},count,seen\n0,a,x,a,1,1,1,no\n1,a,y,a,1,0,2,no"), plain)
+    assert_same(read(f"{HEADER},done,checked\na,x,a,1,1,0,yes\na,y,a,1,0,0,no"), plain)
+
+
+def test_craam_tables(read):
+    header = "idstatefrom,idaction,idstateto,probability,reward"
+    mdp = read(f"{header}\n0,0,0,1,1\n0,1,1,1,0\n1,0,1,1,3\n", discount=0.5)
+    np.testing.assert_allclose(optimal_values(mdp), [3, 6])
+    mdp = read(f"{header}\n0,0,0,1,1\n0,2,3,1,5\n1,0,0,1,0\n", discount=0.5)
+    assert (mdp.names, mdp.terminal.tolist()) == ((None, None), [False, False, True, True])
+    assert mdp.available[0].tolist() == [True, False, True]
+    np.testing.assert_allclose(optimal_values(mdp), [5, 2.5, 0, 0])
+
+
+def test_an_ending_outcome_may_lead_to_minus_one(read):
+    mdp = read(f"{HEADER},done\n0,0,1,1,1,0\n1,0,-1,1,4,1\n", discount=0.5)
+    assert (mdp.names.states, mdp.terminal.tolist()) == (None, [False, False, True])
+    np.testing.assert_allclose(optimal_values(mdp), [3, 4, 0])
+    with pytest.raises(kb.InputError, match="line 3: state '-1': it has no rows"):
+        read(f"{HEADER}\n0,0,1,1,1\n1,0,-1,1,4\n")
+    assert read(f"{HEADER},done\n-1,0,0,1,1,0\n0,0,-1,1,4,0\n").names.states == ("-1", "0")
+
+
+def test_a_saved_table_can_be_edited(read, tmp_path):
+    kb.save(kb.load("forest"), tmp_path / "saved.csv")
+    text, forest = (tmp_path / "saved.csv").read_text(), kb.load("forest")
+    header, *rows = text.splitlines()
+    assert_same(read("\n".join([header, *rows[::-1]]).replace("true", "TRUE")), forest)
+    assert read(text.replace(",2.0,", ",2.5,")).rewards[2, 1] == 2.5
+    assert read(text + "2,2,1,1,3,FALSE\n").rewards[2].tolist() == [4, 2, 3]
+    assert not read("\n".join([header, *rows[:2], *rows[3:]])).available[0, 1]
+    with pytest.raises(kb.InputError, match="cut short"):
+        read("\n".join([header, *rows[:-1]]))
+    frame = pd.read_csv(tmp_path / "saved.csv")
+    assert_same(kb.load(frame), forest)
+    assert_same(read(frame.to_csv()), forest)
 
 
 def test_the_discount_comes_from_a_column_or_an_option(read):

@@ -1,5 +1,7 @@
+import contextlib
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from klbts_jax.cli import main
 from klbts_jax.formats import archives as fields
 from klbts_jax.formats import loading
 
-from ..instances import assert_same, awkward_mdp
+from ..instances import assert_same, awkward_mdp, optimal_values
 
 SUFFIXES = [".json", ".npz", ".csv"]
 FOREST = kb.load("forest")
@@ -72,7 +74,7 @@ def test_options_replace_fields(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (PLAIN | {"format_version": 2}, "format version is 2.*upgrade"),
+        (PLAIN | {"format_version": 99}, "format version is 99.*upgrade"),
         (PLAIN | {"avaliable": []}, "did you mean 'available'"),
         (PLAIN | {"terminal_states": [2]}, "did you mean 'terminal'"),
         (PLAIN | {"action_mask": []}, "did you mean 'available'"),
@@ -116,6 +118,46 @@ def test_damage_gives_one_line_or_an_mdp(tmp_path, suffix):
                 messages.append(str(error))
     assert len(messages) > 150
     assert all(len(text.splitlines()) == 1 and text.startswith(str(path)) for text in messages)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("version", [1, 2])
+def test_files_of_each_version_open(suffix, version):
+    mdp = kb.load(Path(__file__).parents[1] / "data" / f"mdp-v{version}{suffix}")
+    assert mdp.names == (("rodé", "worn", "sold"), ("run", "sell"))
+    assert mdp.available[:2].tolist() == [[True, False], [True, True]]
+    assert (mdp.reward_model, mdp.reward_range.tolist()) == ("outcomes", [0, 30])
+    assert mdp.terminal.tolist() == [False, False, True]
+    np.testing.assert_allclose(optimal_values(mdp), [(9.75 + 0.225 * 30) / 0.325, 30, 0])
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("spec", ["bandit", "gym:FrozenLake-v1:desc=SG"])
+def test_no_cut_or_hole_gives_another_mdp(tmp_path, suffix, spec):
+    path, mdp = tmp_path / f"mdp{suffix}", kb.load(spec)
+    kb.save(mdp, path)
+    content = path.read_bytes()
+    # Only the last line end, and the last letters of a CSV file's mark, hold nothing.
+    for cut in range(len(content) - {".json": 1, ".npz": 0, ".csv": 5}[suffix]):
+        path.write_bytes(content[:cut])
+        with pytest.raises(kb.InputError):
+            kb.load(path)
+    for at in range(0, len(content), 7):
+        path.write_bytes(content[:at] + bytes(16) + content[at + 16 :])
+        with contextlib.suppress(kb.InputError):
+            assert_same(kb.load(path), mdp)
+
+
+def test_no_damaged_byte_of_an_archive_gives_another_mdp(tmp_path):
+    path, mdp = tmp_path / "mdp.npz", awkward_mdp(0, "exact", state_names=list("abcd"))
+    kb.save(mdp, path)
+    content = path.read_bytes()
+    for at in range(content.index(b"PK\1\2"), len(content)):
+        # 62 is the length of a whole entry of the directory.
+        for byte in (content[at] ^ 1, 62, 255):
+            path.write_bytes(content[:at] + bytes([byte]) + content[at + 1 :])
+            with contextlib.suppress(kb.InputError):
+                assert_same(kb.load(path), mdp)
 
 
 def test_pickles_are_not_read(tmp_path):

@@ -7,7 +7,7 @@ import mdptoolbox.mdp
 import numpy as np
 import pytest
 from quantecon.markov import DiscreteDP, random_discrete_dp
-from scipy import sparse
+from scipy import io, sparse
 
 import klbts_jax as kb
 
@@ -93,6 +93,14 @@ def test_bad_tables(table):
         kb.from_gymnasium(table, 0.9)
 
 
+def test_a_table_may_mask_with_none_and_end_at_minus_one():
+    table = [[[(1, 1, 1, False)], None], [[(0.5, -1, 2, True), (0.5, None, 6, True)], []]]
+    mdp = kb.from_gymnasium(table, 0.5)
+    assert mdp.terminal.tolist() == [False, False, True]
+    assert mdp.available[:2].tolist() == [[True], [True]]
+    np.testing.assert_allclose(optimal_values(mdp), [3, 4, 0])
+
+
 def test_gymnasium_is_optional(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium", None)
     with pytest.raises(kb.InputError, match=r"klbts-jax\[gym\]"):
@@ -112,6 +120,68 @@ def test_pymdptoolbox_examples(x64, example):
     assert_solves_like(mdp, theirs.V, list(theirs.policy))
     matrices = [sparse.csr_matrix(x) for x in R] if R.ndim == 3 else R
     assert_same(mdp, kb.from_toolbox(tuple(map(sparse.csr_array, P)), matrices, 0.9))
+
+
+STAY_SWAP = np.array([np.eye(2), np.eye(2)[::-1]])
+
+
+def test_one_reward_vector_for_each_action():
+    solver = mdptoolbox.mdp.PolicyIteration(STAY_SWAP, np.array([[1, 0], [4, 2]]), 0.75)
+    for rewards in (([1, 4], [0, 2]), solver.R, [[1, 0], [4, 2]], np.array([[1, 0], [4, 2]])):
+        mdp = kb.from_toolbox(solver.P, rewards, 0.75)
+        np.testing.assert_allclose(optimal_values(mdp), [12, 16])
+    with pytest.raises(kb.InputError, match="by state or by action"):
+        kb.from_toolbox(solver.P, list(solver.R), 0.75)
+    solver = mdptoolbox.mdp.PolicyIteration(*mdptoolbox.example.forest(), 0.9)
+    for rewards in (solver.R, list(solver.R)):
+        assert_same(kb.from_toolbox(solver.P, rewards, 0.9), kb.load("forest"))
+
+
+@pytest.mark.parametrize("states", [2, 3])
+def test_arrays_with_the_action_last(states):
+    np.random.seed(1)
+    P, R = mdptoolbox.example.rand(states, 2)
+    last = P.transpose(1, 2, 0), R.transpose(1, 2, 0), 0.9
+    assert_same(kb.from_toolbox(*last, layout="action-last"), kb.from_toolbox(P, R, 0.9))
+    if states == 2:
+        with pytest.raises(kb.InputError, match="pass layout='action-last'"):
+            kb.from_toolbox(*last)
+    else:
+        assert_same(kb.from_toolbox(*last), kb.from_toolbox(P, R, 0.9))
+
+
+@pytest.mark.parametrize("states", [2, 3])
+@pytest.mark.parametrize("form", ["arrays", "cells", "sparse cells"])
+@pytest.mark.parametrize("by_outcome", [False, True])
+def test_matlab_files(tmp_path, states, form, by_outcome):
+    def stored(matrices):
+        if form == "arrays":
+            return matrices.transpose(1, 2, 0)
+        cells = np.empty((1, 2), object)
+        cells[0, 0], cells[0, 1] = map(np.array if form == "cells" else sparse.csc_array, matrices)
+        return cells
+
+    np.random.seed(1)
+    P, R = mdptoolbox.example.rand(states, 2)
+    R = R if by_outcome else R[:, :, 0].T
+    variables = {"P": stored(P), "R": stored(R) if by_outcome else R, "discount": 0.9, "V": [1]}
+    io.savemat(tmp_path / "mdp.mat", variables)
+    assert_same(kb.load(tmp_path / "mdp.mat"), kb.from_toolbox(P, R, 0.9))
+
+
+def test_matlab_habits_and_faults(tmp_path):
+    path, names = tmp_path / "mdp.mat", np.array(["live", "over"], object)
+    chain = {"P": [[0.5, 0.5], [0, 1]], "R": [[3], [0]], "terminal": [False, True]}
+    io.savemat(path, chain | {"gamma": 0.5, "state_names": names})
+    mdp = kb.load(path)
+    assert (mdp.names.states, mdp.terminal.tolist()) == (("live", "over"), [False, True])
+    np.testing.assert_allclose(optimal_values(mdp), [4, 0])
+    io.savemat(path, {"T": [[1]], "R": [[0]]})
+    with pytest.raises(kb.InputError, match=r"P or R is missing; the variables are \['T', 'R'\]"):
+        kb.load(path, discount=0.5)
+    path.write_bytes(b"MATLAB" * 50)
+    with pytest.raises(kb.InputError, match="not a readable MATLAB file"):
+        kb.load(path)
 
 
 def test_the_forest_family_is_the_toolbox_example():
