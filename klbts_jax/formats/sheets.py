@@ -65,7 +65,8 @@ def _text(path: Path, missing: Missing) -> Sheet:
     # is often wrong on a short table.
     text = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=_ENCODINGS)
     encoding = str(text.original_encoding)
-    if not encoding.startswith(("utf", *_ENCODINGS)) or "\0" in (text.unicode_markup or ""):
+    expected = [text.detector.sniffed_encoding] if text.detector.sniffed_encoding else _ENCODINGS
+    if encoding not in expected or "\0" in (text.unicode_markup or ""):
         raise InputError("it is damaged, or not text in UTF-8, UTF-16 or Windows-1252")
     file = io.TextIOWrapper(io.BytesIO(text.markup), encoding, errors="replace", newline="")
     candidates = (

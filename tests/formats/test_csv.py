@@ -157,6 +157,8 @@ def test_encodings_keep_names_and_numbers(read, encoding, name):
 def test_other_encodings_are_not_guessed(read):
     with pytest.raises(kb.InputError, match="not text in UTF-8, UTF-16 or Windows-1252"):
         read(CLEAN.replace("rodé", "あ、"), encoding="shift_jis")
+    with pytest.raises(kb.InputError, match="it is damaged"):
+        read("ï»¿" + CLEAN, encoding="cp1252")
 
 
 @pytest.mark.parametrize("title", ["finished", "stop", "game_over", "Fertig?"])
