@@ -40,6 +40,7 @@ from .live.identify import SimulatorError as SimulatorError
 from .live.identify import identify as identify
 from .live.job import Identifier as Identifier
 from .mdp import families as families
+from .mdp.known import Known as Known
 from .mdp.model import MDP as MDP
 from .mdp.model import stack as stack
 from .mdp.solution import solve as solve

@@ -1,18 +1,21 @@
 """`identify`: a certified policy from a simulator, in one call."""
 
+import contextlib
 import logging
 import math
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, as_count
+from ..formats.atomic import locked
+from ..mdp.known import Known
 from ..progress import progress_bar
-from .independence import SharedDraws
+from .engine import UnfitError
 from .job import DEFAULT_BATCH, Identification, Identifier
-from .simulators import KINDS
+from .simulators import KINDS, Driver
+from .storage import file_path
 
 _log = logging.getLogger("klbts_jax")
 
@@ -38,12 +41,13 @@ def identify(
     epsilon: float = 0.0,
     *,
     kind: str = "batch",
+    known: Known | None = None,
     max_batch: int = DEFAULT_BATCH,
     seed: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
     job: Identifier | None = None,
     progress: bool | None = None,
-    **known: Any,
+    **settings: Any,
 ) -> Identification:
     """Sample `simulator` until a policy is within `epsilon` of optimal with probability 1 − δ.
 
@@ -53,77 +57,83 @@ def identify(
         simulator: returns `(reward, next_state)`, fresh and independent for every sample.
         kind: "batch" for `simulator(states, actions)` on NumPy arrays, "single" for
             `simulator(state, action)`, and "jax" for `simulator(key, state, action)`.
+        known: a `Known`, which says whether the simulator is deterministic.
         max_batch: the most samples in one call.
         seed: for the keys of a JAX simulator.
         checkpoint: a file that the job is saved to as it goes, and resumed from if it exists.
         job: an `Identifier` to go on with, in place of the arguments that describe one.
-        known: `algorithm`, `reward_range`, `available`, `terminal`, `max_samples`,
+        settings: `algorithm`, `reward_range`, `available`, `terminal`, `max_samples`,
             `state_names` and `action_names`, as for `Identifier`.
 
     Raises:
         SimulatorError, Interrupted: each carries the `job` to resume.
 
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
     >>> def simulator(states, actions):
-    ...     return 0.2 + 0.6 * actions, states
+    ...     return rng.random(len(states)) < 0.2 + 0.6 * actions, states
     >>> identify(simulator, num_states=1, num_actions=2, discount=0.5, delta=0.1).actions
     {0: 1}
     """
     if not callable(simulator) or kind not in KINDS:
         raise InputError(f"simulator must be a function, and kind one of {', '.join(KINDS)}")
-    drive = KINDS[kind](simulator, as_count("max_batch", max_batch), as_count("seed", seed, 0))
+    driver = KINDS[kind](simulator, as_count("max_batch", max_batch), as_count("seed", seed, 0))
     shape: tuple[Any, Any, Any, Any] = num_states, num_actions, discount, delta
     if job is None:
-        job = Identifier(*shape, epsilon, **known)
-    elif epsilon or known or any(value is not None for value in shape):
+        job = Identifier(*shape, epsilon, **settings)
+    elif epsilon or settings or any(value is not None for value in shape):
         raise InputError(
-            "a job has its own settings: only job.epsilon and job.max_samples can be set"
+            "a job has its own settings: only job.epsilon, job.max_samples and known can be set"
         )
-    if checkpoint is not None and Path(checkpoint).expanduser().exists():
-        job.restore(checkpoint)
-        if job.samples and job.done:
-            _log.warning("%s holds a finished job, so the simulator is not called", checkpoint)
-    save = _now_and_then(lambda: None if checkpoint is None else job.save(checkpoint))
-    try:
-        save(now=True)
-        _sample_to_the_end(job, drive, kind, save, progress)
-        save(now=True)
-        return job.result()
-    except SharedDraws as error:
-        spoilt = "" if checkpoint is None else f", and delete {checkpoint}"
-        raise InputError(f"{error}. Then start a new job{spoilt}") from None
-    except (Exception, KeyboardInterrupt) as error:
-        if not job.samples and not isinstance(error, SimulatorError | KeyboardInterrupt):
-            raise
+    if known is not None:
+        job.known = known
+    path = None if checkpoint is None else file_path(checkpoint)
+    with contextlib.nullcontext() if path is None else locked(path):
+        if path and path.exists():
+            job.restore(path)
+            if job.samples and job.done:
+                _log.warning("%s holds a finished job, so the simulator is not called", checkpoint)
+        job._refuse_if_partly_told()
+        if job.outstanding[0].size:
+            job.abandon()
+        save = _now_and_then(lambda: None if path is None else job._write(path, overwrite=False))
         try:
             save(now=True)
-            way = "pass this error's .job as job=" if checkpoint is None else "repeat the call"
-        except InputError as failure:
-            way = f"pass this error's .job as job= ({failure})"
-        cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
-        ending = Interrupted if isinstance(error, KeyboardInterrupt) else SimulatorError
-        kept = f". {job.samples:,} samples are kept; to resume, {way}" if job.samples else ""
-        raised = ending(cause + kept)
-        raised.job = job
-        raise raised from error.__cause__ or error
+            _sample_to_the_end(job, driver, kind, save, progress)
+            save(now=True)
+            return job.result()
+        except (Exception, KeyboardInterrupt) as error:
+            if not job.samples and not isinstance(error, SimulatorError | KeyboardInterrupt):
+                raise
+            raise _ending(error, job, save, checkpoint) from error.__cause__ or error
+
+
+def _ending(
+    error: BaseException, job: Identifier, save: Callable[..., None], checkpoint: Any
+) -> BaseException:
+    """Save what there is, and say how to go on."""
+    try:
+        save(now=True)
+        way = "pass this error's .job as job=" if checkpoint is None else "repeat the call"
+    except InputError as failure:
+        way = f"pass this error's .job as job= ({failure})"
+    if job._engine.spoilt:
+        return InputError(f"{error}{'' if checkpoint is None else f' (delete {checkpoint})'}")
+    cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
+    ending = Interrupted if isinstance(error, KeyboardInterrupt) else SimulatorError
+    kept = f". {job.samples:,} samples are kept; to resume, {way}" if job.samples else ""
+    raised = ending(cause + kept)
+    raised.job = job
+    return raised
 
 
 def _sample_to_the_end(
-    job: Identifier,
-    drive: Callable[..., None],
-    kind: str,
-    save: Callable[..., None],
-    shown: bool | None,
+    job: Identifier, driver: Driver, kind: str, save: Callable[..., None], shown: bool | None
 ) -> None:
-    may_tie = job.epsilon == 0 and job.max_samples is None
-
     def look_ahead() -> None:
-        nonlocal may_tie
         if not bar.disable:
             total = min(job.samples + job.remaining, job.max_samples or math.inf)
             bar.total = total if total < math.inf else None
-        if may_tie and job.samples > 1e7 and job.remaining > 30 * job.samples:
-            _log.warning("the best actions may tie, and then only epsilon > 0 can stop")
-            may_tie = False
 
     forecast = _now_and_then(look_ahead)
     with progress_bar(None, "samples", shown) as bar:
@@ -131,8 +141,8 @@ def _sample_to_the_end(
             forecast()
             bar.update(job.samples - bar.n)
             try:
-                drive(job)
-            except SharedDraws:
+                driver.drive(job._engine)
+            except UnfitError:
                 raise
             except InputError as error:
                 raise SimulatorError(f"the simulator's answer cannot be used: {error}") from error

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +13,15 @@ from ..algorithms.residual import ResidualStopping, ResidualTS, as_epsilon
 from ..algorithms.rules import Compose, RuleBased
 from ..algorithms.status import Status
 from ..errors import InputError, as_count
-from . import rounds, storage
-from .ledger import Ledger
-from .setting import Setting, as_setting
+from ..formats.atomic import locked
+from ..mdp.dynamics import reward_width
+from ..mdp.known import Known, as_known
+from . import checkpoint, rounds, storage
+from .batch import Batch
+from .engine import Engine, first_of
+from .setting import Samples, Setting, as_setting
 
 DEFAULT_BATCH = 65_536
-_LABELS = "state_names", "action_names"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,28 +49,21 @@ class Identifier:
         algorithm: `ResidualTS(epsilon)` by default, `KLBTS()`, a `Compose`, or a name.
         reward_range: (lowest, highest) reward that the simulator can ever pay.
         available, terminal, state_names, action_names: as for `MDP`.
-        max_samples: a budget, which counts every sample told. It and ε can be changed later.
+        known: a `Known`, which says whether the simulator is deterministic.
+        max_samples: a budget, which counts every sample told. It, ε and `known` can be set later.
 
+    >>> rng = np.random.default_rng(0)
     >>> job = Identifier(num_states=1, num_actions=2, discount=0.5, delta=0.1)
     >>> while not job.done:
     ...     states, actions = job.ask()
-    ...     job.tell(states, actions, rewards=0.2 + 0.6 * actions, next_states=states)
+    ...     rewards = rng.random(len(states)) < 0.2 + 0.6 * actions
+    ...     job.tell(states, actions, rewards, next_states=states)
     >>> job.result().policy.tolist()
     [1]
     """
 
     # Assigning `delta`, say, must fail and not be ignored.
-    __slots__ = (
-        "_algorithm",
-        "_all_asked",
-        "_forecast",
-        "_ledger",
-        "_max_samples",
-        "_outdated",
-        "_round",
-        "_setting",
-        "_state",
-    )
+    __slots__ = "_batch", "_engine", "_saves", "_width"
 
     def __init__(
         self,
@@ -80,29 +77,30 @@ class Identifier:
         reward_range: Any = (0.0, 1.0),
         available: Any = None,
         terminal: Any = None,
+        known: Known | None = None,
         max_samples: int | None = None,
         state_names: Iterable[Any] | None = None,
         action_names: Iterable[Any] | None = None,
     ) -> None:
-        known = reward_range, available, terminal, (state_names, action_names)
-        self._setting = as_setting(num_states, num_actions, discount, delta, *known)
-        shape = self.setting.available.shape
-        self._algorithm = rounds.as_live_algorithm(algorithm, as_epsilon(epsilon), shape)
-        self._ledger = Ledger.empty(*shape)
-        self._state: Any = None
-        self._round: rounds.Round | None = None
-        self._forecast: float | None = None  # of the total, as of this round
-        self._all_asked = self._outdated = False
-        self.max_samples = max_samples
+        given = reward_range, available, terminal, (state_names, action_names)
+        setting = as_setting(num_states, num_actions, discount, delta, *given)
+        algorithm = rounds.as_live_algorithm(
+            algorithm, as_epsilon(epsilon), setting.available.shape
+        )
+        self._engine = Engine(setting, algorithm)
+        self._batch = Batch(setting.available.size)
+        self._width = 1  # the `max_batch` of the last `ask`
+        self._saves: list[str] = []
+        self.known, self.max_samples = as_known(known), max_samples
 
     @property
     def setting(self) -> Setting:
         """What is known of the MDP, and δ."""
-        return self._setting
+        return self._engine.setting
 
     @property
     def algorithm(self) -> RuleBased:
-        return self._algorithm
+        return self._engine.algorithm
 
     @property
     def epsilon(self) -> float:
@@ -115,28 +113,44 @@ class Identifier:
         if not isinstance(stopping, ResidualStopping):
             raise InputError("only ResidualTS's stopping rule takes an epsilon")
         composed = Compose(sampling, ResidualStopping(value), tracking)
-        self._algorithm = ResidualTS(value) if type(self.algorithm) is ResidualTS else composed
-        self._round = None
+        plain = type(self.algorithm) is ResidualTS
+        self._engine.algorithm = ResidualTS(value) if plain else composed
+        self._engine.reconsider()
 
     @property
     def max_samples(self) -> int | None:
         """The budget. Raise it to go on after it is spent."""
-        return self._max_samples
+        return self._engine.budget
 
     @max_samples.setter
     def max_samples(self, value: int | None) -> None:
-        self._max_samples = None if value is None else as_count("max_samples", value, 0)
-        self._round = None
+        self._engine.budget = None if value is None else as_count("max_samples", value, 0)
+        self._engine.reconsider()
+
+    @property
+    def known(self) -> Known:
+        """The declarations. New ones are checked against the samples so far."""
+        return self._engine.known
+
+    @known.setter
+    def known(self, value: Known) -> None:
+        self._engine.known = as_known(value)
+        self._engine.reconsider()
 
     @property
     def samples(self) -> int:
-        """How many samples have been told."""
-        return int(self._ledger.visits.sum())
+        """How many samples have been told, with those that wait for the rest of their batch."""
+        return self._engine.samples + self._batch.held
+
+    @property
+    def outstanding(self) -> tuple[np.ndarray, np.ndarray]:
+        """The states and actions that have been asked for, and neither told nor abandoned."""
+        return self._engine.spell_out(self._batch.outstanding)
 
     @property
     def done(self) -> bool:
         """Whether there is nothing left to ask: see `result().stopped` for why."""
-        return self._current().status != Status.RUNNING
+        return self._engine.current().status != Status.RUNNING
 
     @property
     def remaining(self) -> float:
@@ -144,126 +158,135 @@ class Identifier:
 
         It is infinite until every pair has a sample, and rough until the gaps are seen.
         """
-        if self._current().status == Status.STOPPED:
-            return 0.0
-        if self._forecast is None:
-            self._forecast = rounds.forecast(
-                self.algorithm, self.setting, self._state, self._ledger
-            )
-        return max(self._forecast - self.samples, float(self._missing().sum()))
+        return max(self._engine.remaining() - self._batch.held, 0.0)
 
     def ask(self, max_batch: int = DEFAULT_BATCH) -> tuple[np.ndarray, np.ndarray]:
         """The states and actions to sample next, at most `max_batch`, and none once `done`.
 
-        Asking again before telling gives the same batch. Split one batch between workers.
+        Asking again before telling gives the same batch, so split one batch between workers.
+        Once part of it is told, tell the rest or `abandon` it before asking again.
         """
-        size, running = as_count("max_batch", max_batch), not self.done
-        ends = (running * self._missing()).cumsum()
-        self._all_asked = bool(ends[-1] <= size)
-        counts = np.diff(ends.clip(max=size), prepend=0).astype(np.intp)
-        pairs = np.flatnonzero(counts)
-        states, actions = np.divmod(pairs, self.setting.available.shape[1])
-        return states.repeat(counts[pairs]), actions.repeat(counts[pairs])
+        size = as_count("max_batch", max_batch)
+        self._refuse_if_partly_told()
+        outstanding = self._batch.outstanding
+        # What was handed out may be running, so a batch can grow but never shrink.
+        if not outstanding.any() or outstanding.sum() == self._width < size:
+            np.maximum(outstanding, self._engine.request(size, size), out=outstanding)
+            self._width = size
+        return self._engine.spell_out(first_of(size * (not self.done), outstanding))
 
-    def tell(self, states: Any, actions: Any, rewards: Any, next_states: Any) -> None:
-        """Add samples, asked for or not, in any order. A batch with a bad one is refused whole."""
+    def tell(
+        self, states: Any, actions: Any, rewards: Any, next_states: Any, *, asked: bool = True
+    ) -> None:
+        """Add samples in any order and in any pieces. A piece with a bad one is refused whole.
+
+        Those of the batch count once it is complete. Samples from elsewhere count at once: while
+        a batch is outstanding pass `asked=False`, so that they do not take its samples' places.
+        """
         samples = self.setting.check(states, actions, rewards, next_states)
-        self._outdated = self._outdated or len(samples.pairs) > 0
-        self._ledger.add(samples)
+        if not (asked and self._batch.offer(samples)):
+            self._count(samples)
+        elif not self._batch.outstanding.any():
+            self._close_batch()
+
+    def abandon(self) -> None:
+        """Give up the outstanding samples, and count the rest of their batch.
+
+        The guarantee holds if they went missing for reasons that are blind to their outcomes.
+        """
+        self._engine.reconsider()
+        self._close_batch()
 
     def result(self) -> Identification:
-        """The policy and its certificate from every sample so far."""
-        _, decision, status, _ = self._current(refresh=True)
+        """The policy and its certificate, from all samples but those of an incomplete batch."""
+        engine, setting = self._engine, self.setting
+        _, decision, status, _ = engine.current(refresh=True)
         policy, contenders = np.array(decision.policy[:, 0]), np.array(decision.contenders[..., 0])
+        loss_bound = float(decision.loss_bound[0])
+        if engine.in_doubt:
+            loss_bound = float(reward_width(setting.reward_range) / (1 - setting.discount))
+            contenders = setting.sampled & (np.arange(contenders.shape[1]) != policy[:, None])
         states, actions = (
-            names or range(n) for names, n in zip(self.setting.names, contenders.shape, strict=True)
+            names or range(n) for names, n in zip(setting.names, contenders.shape, strict=True)
         )
         return Identification(
             policy=policy,
-            samples=self.samples,
+            samples=engine.samples,
             stopped=status == Status.STOPPED,
             status=status,
-            loss_bound=float(decision.loss_bound[0]),
+            loss_bound=loss_bound,
             settled=np.asarray(~contenders.any(1)),
             contenders=contenders,
-            visits=self._ledger.visits.astype(np.int64),
+            visits=engine.ledger.visits.astype(np.int64),
             actions={state: actions[action] for state, action in zip(states, policy, strict=True)},
             job=self,
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the job. A process killed meanwhile leaves the last save whole."""
-        setting = self.setting
-        header = {
-            "algorithm": self._algorithm_name(),
-            "epsilon": self.epsilon,
-            "discount": setting.discount,
-            "delta": setting.delta,
-            "reward_range": setting.reward_range.tolist(),
-            "max_samples": self.max_samples,
-            "state_names": setting.names.states,
-            "action_names": setting.names.actions,
-        }
-        masks = {"available": setting.available, "terminal": setting.terminal}
-        storage.write(path, header, sums=self._ledger.sums, **masks)
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the job. A process killed meanwhile leaves the last save whole.
+
+        Without `overwrite`, this replaces only a save whose samples the job holds.
+        """
+        with locked(target := storage.file_path(path)):
+            self._write(target, overwrite)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], algorithm: RuleBased | None = None) -> Self:
         """A saved job. One that used anything but ResidualTS or KLBTS needs its `algorithm`."""
-        saved = storage.read(path)
+        saved = storage.read(source := storage.file_path(path))
+        header, used = saved.header, saved.header.get("algorithm")
         try:
-            if algorithm is None and saved["algorithm"] == "other":
-                raise InputError("it used an algorithm of its own: pass that as `algorithm`")
-            algorithm = algorithm or (KLBTS() if saved["algorithm"] == "klbts" else None)
-            names = "reward_range", "available", "terminal", "max_samples", *_LABELS
-            required = (
-                *saved["available"].shape,
-                saved["discount"],
-                saved["delta"],
-                saved["epsilon"],
+            if algorithm is None and used not in ("klbts", "residual"):
+                raise InputError(f"pass the algorithm that it used ({used}) as `algorithm`")
+            names = "reward_range", "max_samples", "state_names", "action_names"
+            job = cls(
+                *(*saved.available.shape, header["discount"], header["delta"], header["epsilon"]),
+                algorithm=algorithm or (KLBTS() if used == "klbts" else None),
+                available=saved.available,
+                terminal=saved.terminal,
+                known=Known(header["deterministic"]),
+                **{name: header[name] for name in names},
             )
-            job = cls(*required, algorithm=algorithm, **{name: saved[name] for name in names})
-            job._ledger.sums[:] = saved["sums"].reshape(job._ledger.sums.shape)
-        except (KeyError, TypeError, ValueError) as error:
+            checkpoint.check_same_job(source, saved, job._saved())
+            job._take(saved)
+        except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"{path} cannot be resumed: {error}") from None
         return job
 
     def restore(self, path: str | os.PathLike[str]) -> None:
-        """Catch up with this job's save at `path`. Only its ε and budget may differ."""
-        saved = storage.read(path)
-        if not saved["sums"].any():
-            return
-        ours = self.setting._asdict() | {"algorithm": self._algorithm_name()}
-        ours |= zip(_LABELS, ours.pop("names"), strict=True)
-        for name, value in ours.items():
-            if not np.array_equal(saved.get(name, ()), value):
-                raise InputError(f"{path} holds a job with another {name}: choose a new file")
-        ledger = Ledger(saved["sums"].reshape(self._ledger.sums.shape))
-        if (ledger.sums[0] >= self._ledger.sums[0]).all():
-            self._ledger, self._round = ledger, None
-        elif (ledger.sums[0] > self._ledger.sums[0]).any():
-            raise InputError(f"{path} and this job each hold samples that the other lacks")
+        """Catch up with this job's save at `path`. Only its ε, budget and `known` may differ."""
+        theirs, ours = storage.read(source := storage.file_path(path)), self._saved()
+        if theirs.samples:
+            checkpoint.check_same_job(source, theirs, ours)
+            if checkpoint.holds(theirs, ours):
+                self._take(theirs)
+            elif not checkpoint.holds(ours, theirs):
+                raise InputError(f"{path} and this job each hold samples that the other lacks")
 
-    def _algorithm_name(self) -> str:
-        if self.algorithm == KLBTS():
-            return "klbts"
-        return "residual" if type(self.algorithm) is ResidualTS else "other"
+    def _saved(self) -> storage.Saved:
+        return checkpoint.as_saved(self._engine, self._batch, self._saves)
 
-    def _missing(self) -> np.ndarray:
-        assert self._round is not None
-        return (self._round.target - self._ledger.visits).clip(0).ravel()
+    def _write(self, target: Path, overwrite: bool) -> None:
+        saved = self._saved()
+        if not overwrite:
+            checkpoint.check_nothing_is_lost(target, saved)
+        self._saves = saved.header["saves"]
+        storage.write(target, saved)
 
-    def _current(self, refresh: bool = False) -> rounds.Round:
-        """This round's decision. A round ends when it is served, or its last batch is answered."""
-        if self._round is None or (self._outdated and (refresh or self._is_over(self._round))):
-            self._round = rounds.decide(
-                self.algorithm, self.setting, self._state, self._ledger, self.max_samples
+    def _take(self, saved: storage.Saved) -> None:
+        self._batch = checkpoint.take_samples(self._engine, saved)
+        self._saves = saved.header["saves"]
+
+    def _refuse_if_partly_told(self) -> None:
+        if self._batch.held:
+            raise InputError(
+                f"{self._batch.outstanding.sum():,} samples of the last batch are outstanding: "
+                "tell them, or call job.abandon() if they are lost"
             )
-            self._state, self._forecast = self._round.state, None
-            self._all_asked = self._outdated = False
-        return self._round
 
-    def _is_over(self, current: rounds.Round) -> bool:
-        # Samples that were not asked for also count, so the round never overruns the budget.
-        missing = self._missing().sum()
-        return self._all_asked or not missing or self.samples + missing > current.target.sum()
+    def _close_batch(self) -> None:
+        samples, self._batch = self._batch.samples(), Batch(self.setting.available.size)
+        self._count(samples)
+
+    def _count(self, samples: Samples) -> None:
+        self._engine.add(samples, max(self._width, len(samples.pairs)))

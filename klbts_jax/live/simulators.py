@@ -1,94 +1,235 @@
-"""The three kinds of simulator, each driven a batch at a time."""
+"""The three kinds of simulator. Each is given a batch at a time, cut into calls."""
 
+import abc
+import itertools
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from ..errors import InputError
-from .independence import SharedDrawWatch
-from .job import Identifier
-from .setting import SampleError
+from ..errors import InputError, as_floats
+from .engine import Engine
+from .job import DEFAULT_BATCH
+from .setting import SampleError, Samples
 
-# Samples one batch for a job, and tells it.
-Driver = Callable[[Identifier], None]
-
-
-def batched(simulator: Callable[..., Any], max_batch: int, seed: int) -> Driver:
-    """`simulator(states, actions)` on NumPy arrays."""
-    watch = SharedDrawWatch()
-
-    def drive(job: Identifier) -> None:
-        states, actions = job.ask(max_batch)
-        # Copies, because a simulator may well step its arguments in place.
-        outcomes = _outcome(simulator(states.copy(), actions.copy()))
-        job.tell(states, actions, *outcomes)
-        watch.check(job.setting, states, actions, *outcomes)
-
-    return drive
+# These steer how batches are cut into calls, and cannot affect the guarantee or the rounds.
+_SHARE = 32  # a call risks at most one part in this many of the samples so far
+_SHORTEST = 256  # unless it is as short as this
+_SPARE_SECONDS = 2.0  # or so many calls cost more than this
+_EARLY_CALLS, _EARLY_SAMPLES, _TESTED_SHARE = 1024, 50_000, 1 / 128
 
 
-def one_by_one(simulator: Callable[..., Any], max_batch: int, seed: int) -> Driver:
+class Driver(abc.ABC):
+    """Takes batches of about a second, so that checkpoints are fresh and a kill loses little."""
+
+    def __init__(self, simulator: Callable[..., Any], max_batch: int, seed: int) -> None:
+        self.simulator, self.width, self.seed = simulator, max_batch, seed
+        self.calls = 0
+        self._size = 1
+        self._quickest = math.inf  # seconds for a call
+
+    @property
+    def calls_are_cheap(self) -> bool:
+        return not self.calls or self.calls * self._quickest < _SPARE_SECONDS
+
+    def drive(self, job: Engine) -> None:
+        """Sample one batch for `job`."""
+        # Four samples of a pair are the fewest that can be tested for independence.
+        size = self._size if self.width == 1 else 8 * self._size
+        counts = job.request(min(size, max(self.width, DEFAULT_BATCH)), self.width)
+        start, calls = time.monotonic(), self.calls
+        self.sample(job, counts)
+        seconds = time.monotonic() - start
+        self._quickest = min(self._quickest, seconds / (self.calls - calls))
+        # Where a call takes long however little it asks, short batches would only waste time.
+        limit = 1 if self.width == 1 else max(1, 10 * self._quickest)
+        if seconds > limit:
+            self._size = max(self._size // 2, 1)
+        elif seconds < limit / 2 and 2 * counts.sum() > size:
+            self._size *= 2
+
+    @abc.abstractmethod
+    def sample(self, job: Engine, counts: np.ndarray) -> None:
+        """Draw `counts` [S·A] samples. On a failure, keep those of the earlier calls."""
+
+    def longest_call(self, job: Engine) -> int:
+        """A failure loses the call that it strikes, so calls grow with the job."""
+        share = max(job.samples // _SHARE, _SHORTEST)
+        return min(share, self.width) if self.calls_are_cheap else self.width
+
+
+class OneByOne(Driver):
     """`simulator(state, action)` on Python integers."""
-    size = 1
 
-    def drive(job: Identifier) -> None:
-        nonlocal size
-        states, actions = job.ask(size)
-        start, outcomes = time.monotonic(), []
+    def __init__(self, simulator: Callable[..., Any], max_batch: int, seed: int) -> None:
+        super().__init__(simulator, 1, seed)
+
+    def sample(self, job: Engine, counts: np.ndarray) -> None:
+        states, actions = job.spell_out(counts)
+        outcomes = []
         try:
             for state, action in zip(states.tolist(), actions.tolist(), strict=True):
-                outcomes.append(_numbers(_outcome(simulator(state, action))))
+                outcomes.append(_numbers(_outcome(self.simulator(state, action))))
         finally:
-            columns = (
-                states[: len(outcomes)],
-                actions[: len(outcomes)],
-                *np.reshape(outcomes, (-1, 2)).T,
-            )
-            try:
-                job.tell(*columns)
-            except SampleError as error:
-                job.tell(*(column[: error.position] for column in columns))
-                raise
-        # About a second a batch keeps progress and checkpoints fresh. Rounds do not depend on it.
-        size = min(2 * size, max_batch) if time.monotonic() - start < 1 else max(size // 2, 1)
-
-    return drive
+            self.calls += len(outcomes)
+            columns = states, actions, *np.reshape(outcomes, (-1, 2)).T
+            _keep(job, columns, np.arange(len(outcomes) + 1), 1, judge=True)
 
 
-def keyed(simulator: Callable[..., Any], max_batch: int, seed: int) -> Driver:
+class Batched(Driver):
+    """`simulator(states, actions)` on NumPy arrays. Some batches are drawn as identical calls."""
+
+    _tested = 0
+
+    def sample(self, job: Engine, counts: np.ndarray) -> None:
+        due = self._tested < _EARLY_SAMPLES + _TESTED_SHARE * job.samples
+        if self.width > 1 and counts.max() >= 4 and (due or not job.variation.fresh):
+            self._sample_in_twins(job, np.flatnonzero(counts), counts[counts > 0])
+        else:
+            self._call(job, *job.spell_out(counts), _cuts(counts.sum(), self.longest_call(job)))
+
+    def _sample_in_twins(self, job: Engine, pairs: np.ndarray, counts: np.ndarray) -> None:
+        longest, before, quads = self.longest_call(job), job.samples, counts // 4
+        most = self._quads_in_a_twin(job, pairs, counts).clip(1)
+        turns = np.arange((-(-quads // most)).max())[:, None]
+        taken = (quads - turns * most).clip(0, most)
+        quad_pairs = np.tile(pairs, len(turns)).repeat(taken.ravel())
+        bounds = np.union1d(taken.sum(1).cumsum(), _cuts(len(quad_pairs), longest // 2))
+
+        lengths, rest = np.diff(bounds), pairs.repeat(counts % 4)
+        calls = [half.repeat(2) for half in np.split(quad_pairs, bounds[1:-1]) for _ in range(2)]
+        cuts = np.append(0, 2 * lengths.repeat(2)).cumsum()
+        cuts = np.append(cuts[:-1], cuts[-1] + _cuts(len(rest), longest))
+        asked = np.divmod(np.concatenate([*calls, rest]), job.setting.available.shape[1])
+        samples = self._call(job, *asked, cuts)
+
+        self._tested += cuts[-1]
+        outcomes = np.stack([samples.rewards, samples.next_states])[:, : 4 * len(quad_pairs)]
+        twins = np.arange(len(lengths)).repeat(lengths)
+        firsts = np.arange(len(twins)) + bounds[twins]
+        x, y = (outcomes.reshape(2, -1, 2).take(at, 1) for at in (firsts, firsts + lengths[twins]))
+        if found := job.independence.see(x, y, quad_pairs, twins, range(before, job.samples)):
+            repeats, pair = found
+            job.spoil(_NOT_INDEPENDENT[repeats].format(job.describe(pair)))
+
+    def _quads_in_a_twin(self, job: Engine, pairs: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Early on, a call gives a pair few samples, so that a shared number cannot weigh much."""
+        if self.calls > _EARLY_CALLS or self._tested > _EARLY_SAMPLES or not self.calls_are_cheap:
+            return counts
+        # What looks sure may be a rare event that whole calls share. Only more calls can show it.
+        sure = job.independence.sure[:, pairs].any(0)
+        visits = job.ledger.visits.ravel()[pairs].astype(int) + counts
+        return np.where(sure, counts // _EARLY_CALLS, visits // (2 * _SHARE))
+
+    def _call(
+        self, job: Engine, states: np.ndarray, actions: np.ndarray, cuts: np.ndarray
+    ) -> Samples:
+        def answers() -> Iterator[Any]:
+            for start, end in itertools.pairwise(cuts.tolist()):
+                # Copies, because a simulator may well step its arguments in place.
+                yield self.simulator(states[start:end].copy(), actions[start:end].copy())
+
+        return _gather(self, job, (states, actions), cuts, answers(), judge=self.width == 1)
+
+
+_NOT_INDEPENDENT = (
+    "the simulator's samples are not independent: those of {} lean the same way throughout a "
+    "call. Draw every random number for each sample, as in rng.poisson(mean, len(states)), and "
+    "start a new job",
+    "the simulator's samples are not independent: those of {} repeat from call to call. Seed "
+    "its generator once, outside the function, and start a new job",
+)
+
+
+class Keyed(Driver):
     """`simulator(key, state, action)` in JAX. A job's sample i has a key of its own."""
 
-    @jax.jit
-    def sample(high: Array, low: Array, states: Array, actions: Array) -> Any:
+    def __init__(self, simulator: Callable[..., Any], max_batch: int, seed: int) -> None:
+        super().__init__(simulator, max_batch, seed)
+        if seed >= 2**63:
+            raise InputError(f"seed must be below 2**63, not {seed}")
+        # In 32-bit mode a key would drop the seed's high bits.
+        with jax.enable_x64():
+            root = jax.random.key(seed)
+
         def one(high: Array, low: Array, state: Array, action: Array) -> Any:
-            key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), high), low)
+            key = jax.random.fold_in(jax.random.fold_in(root, high), low)
             return _outcome(simulator(key, state, action))
 
-        return jax.vmap(one)(high, low, states, actions)
+        self._mapped = jax.jit(jax.vmap(one))
 
-    def drive(job: Identifier) -> None:
-        states, actions = job.ask(max_batch)
+    def sample(self, job: Engine, counts: np.ndarray) -> None:
+        states, actions = job.spell_out(counts)
         # Few lengths, so few compilations.
-        length = min(max_batch, 16 ** max(-(-(len(states) - 1).bit_length() // 4), 2))
-        words = (word.astype("uint32") for word in divmod(job.samples + np.arange(length), 2**32))
-        padded = (np.pad(x, (0, length - len(x)), mode="edge") for x in (states, actions))
-        outcomes = jax.device_get(sample(*words, *padded))
-        job.tell(states, actions, *(column[: len(states)] for column in outcomes))
+        fitting = max(min(len(states), self.longest_call(job)), _SHORTEST)
+        length = min(16 ** ((fitting.bit_length() - 1) // 4), self.width)
+        cuts, before = _cuts(len(states), length), job.samples
 
-    return drive
+        def answers() -> Iterator[Any]:
+            for start, end in itertools.pairwise(cuts.tolist()):
+                places = start + np.arange(length)
+                words = (word.astype("uint32") for word in divmod(before + places, 2**32))
+                padded = (column.take(places, mode="clip") for column in (states, actions))
+                outcomes = jax.device_get(self._mapped(*words, *padded))
+                yield [column[: end - start] for column in outcomes]
+
+        _gather(self, job, (states, actions), cuts, answers(), judge=True)
 
 
-KINDS = {"batch": batched, "single": one_by_one, "jax": keyed}
+KINDS: dict[str, Callable[..., Driver]] = {"batch": Batched, "single": OneByOne, "jax": Keyed}
+
+
+def _cuts(total: int, longest: int) -> np.ndarray:
+    """Where calls start and end, from 0 to `total`."""
+    return np.append(np.arange(0, total, longest), total)
+
+
+def _gather(
+    driver: Driver, job: Engine, asked: Any, cuts: np.ndarray, answers: Iterator[Any], judge: bool
+) -> Samples:
+    """Count the `answers` to the calls, as far as they go."""
+    outcomes = []
+    try:
+        for length, answer in zip(np.diff(cuts).tolist(), answers, strict=True):
+            outcomes.append([_column(values, length) for values in _outcome(answer)])
+    finally:
+        driver.calls += len(outcomes)
+        joined = outcomes[0] if len(outcomes) == 1 else map(np.concatenate, zip(*outcomes))  # noqa: B905
+        columns = *asked, *(joined if outcomes else ([], []))
+        samples = _keep(job, columns, cuts[: len(outcomes) + 1], driver.width, judge)
+    return samples
+
+
+def _keep(job: Engine, columns: Any, cuts: np.ndarray, width: int, judge: bool) -> Samples:
+    """Count the calls up to the last of `cuts`, or up to the first with a bad sample."""
+    try:
+        samples = job.setting.check(*(column[: cuts[-1]] for column in columns))
+    except SampleError as error:
+        _keep(job, columns, cuts[cuts <= error.position], width, judge)
+        raise
+    job.add(samples, width, judge)
+    return samples
 
 
 def _outcome(returned: Any) -> tuple[Any, Any]:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise InputError("it must return a pair: the reward, and then the next state")
     return returned[0], returned[1]
+
+
+def _column(values: Any, length: int) -> np.ndarray:
+    """A copy, because a simulator may use one buffer for every call."""
+    numeric = isinstance(values, np.ndarray) and values.dtype.kind in "iuf"
+    column = np.atleast_1d(np.array(values) if numeric else as_floats("it", values))
+    if column.shape != (length,):
+        raise InputError(
+            f"it must hold one number for each of {length:,} samples, not shape {column.shape}"
+        )
+    return column
 
 
 def _numbers(outcome: tuple[Any, Any]) -> tuple[float, float]:

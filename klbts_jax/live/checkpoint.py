@@ -1,0 +1,95 @@
+"""A job to and from its saved form, and which of two saves holds the other's samples."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..algorithms.klbts import KLBTS
+from ..algorithms.residual import ResidualTS
+from ..algorithms.rules import RuleBased
+from ..errors import InputError
+from ..formats.atomic import check_replaceable
+from . import storage
+from .batch import Batch
+from .engine import Engine
+from .storage import Saved
+
+_FIXED = "discount", "delta", "reward_range", "state_names", "action_names"
+# A job remembers its first and its latest saves. One that it has forgotten is not replaced.
+_FIRST_SAVES, _LATEST_SAVES = 16, 240
+
+
+def algorithm_name(algorithm: Any) -> str:
+    """What a job must keep on resuming. Two stopping rules would each take the risk δ."""
+    if algorithm == KLBTS():
+        return "klbts"
+    if type(algorithm) is ResidualTS:
+        return "residual"
+    if not isinstance(algorithm, RuleBased):
+        return f"other: {type(algorithm).__name__}"
+    sampling, stopping, tracking = algorithm.parts()
+    return f"other: {type(sampling).__name__}, {type(stopping).__name__}, {tracking}"
+
+
+def as_saved(engine: Engine, batch: Batch, saves: list[str]) -> Saved:
+    """The job as it stands, after the earlier `saves`."""
+    setting = engine.setting
+    header = {
+        "algorithm": algorithm_name(engine.algorithm),
+        "epsilon": float(engine.algorithm.tolerance),
+        "discount": setting.discount,
+        "delta": setting.delta,
+        "reward_range": setting.reward_range.tolist(),
+        "max_samples": engine.budget,
+        "state_names": setting.names.states,
+        "action_names": setting.names.actions,
+        "deterministic": engine.known.deterministic,
+        "changed": engine.variation.changed,
+        "shown": engine.variation.shown.tolist(),
+        "spoilt": engine.spoilt,
+    }
+    outstanding = batch.outstanding.reshape(setting.available.shape)
+    masks = setting.available, setting.terminal
+    saved = Saved(header, *masks, outstanding, engine.sums(), batch.samples())
+    saves = list(dict.fromkeys([*saves, saved.digest()]))
+    header["saves"] = saves[:_FIRST_SAVES] + saves[_FIRST_SAVES:][-_LATEST_SAVES:]
+    return saved
+
+
+def take_samples(engine: Engine, saved: Saved) -> Batch:
+    """Give `engine` the saved samples and what they have shown, and return the open batch."""
+    engine.adopt(saved.sums)
+    engine.variation.changed, engine.spoilt = saved.header["changed"], saved.header["spoilt"]
+    engine.variation.shown[:] = saved.header["shown"]
+    batch = Batch(saved.outstanding.size)
+    batch.outstanding[:] = saved.outstanding.ravel()
+    batch.hold(saved.held)
+    return batch
+
+
+def check_same_job(path: Path, theirs: Saved, ours: Saved) -> None:
+    """Only ε, the budget and the declarations may differ."""
+    same = {name: np.array_equal(theirs.header.get(name, ()), ours.header[name]) for name in _FIXED}
+    same["available"] = np.array_equal(theirs.available, ours.available)
+    same["terminal"] = np.array_equal(theirs.terminal, ours.terminal)
+    # Version 1 called every algorithm of the user's own "other".
+    name = ours.header["algorithm"]
+    same["algorithm"] = theirs.header.get("algorithm") in (name, name.partition(":")[0])
+    for field, agrees in same.items():
+        if not agrees:
+            raise InputError(f"{path} holds a job with another {field}: choose a new file")
+
+
+def holds(saved: Saved, other: Saved) -> bool:
+    """Whether `saved` descends from `other`, and so has its samples. Counts cannot tell."""
+    return not other.samples or other.header["saves"][-1] in saved.header["saves"]
+
+
+def check_nothing_is_lost(path: Path, ours: Saved) -> None:
+    """Refuse to replace a file of another kind, or samples that `ours` lacks."""
+
+    def is_covered(path: Path) -> bool:
+        return holds(ours, storage.read(path))
+
+    check_replaceable(path, "a save whose samples this job holds", is_covered)
