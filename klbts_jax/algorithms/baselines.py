@@ -9,9 +9,11 @@ from jax import Array
 from ..bounds.explicit.hardness import as_allocation, optimal_allocation
 from ..errors import InputError
 from ..mdp.checks import as_array
+from ..mdp.estimate import Estimate
 from ..mdp.model import MDP
-from .protocol import Problem, static
-from .rules import Estimate, SamplingRule, StoppingRule, Verdict
+from ..mdp.problem import Problem
+from .component import static
+from .rules import SamplingRule, StoppingRule, Verdict
 from .tracking import Pace
 
 
@@ -66,5 +68,4 @@ class NeverStopping(StoppingRule):
         return Pace(most=1.1)
 
     def verdict(self, estimate: Estimate) -> Verdict:
-        never = jnp.full_like(estimate.problem.discount, jnp.inf)
-        return Verdict(never, lambda _: never, never, estimate.problem.available)
+        return Verdict(jnp.array(jnp.inf))

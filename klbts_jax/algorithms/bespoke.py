@@ -8,19 +8,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..errors import InputError, as_number
-from ..mdp.checks import is_traced
-from ..mdp.dynamics import one_hot, reward_width
+from ..mdp.dynamics import one_hot
 from ..mdp.model import MDP, single
+from ..mdp.problem import Problem, reward_width
 from ..mdp.solution import policy_iteration, solve
-from ..mdp.statistics import Statistics, count_dtype, count_limit
+from ..mdp.statistics import Statistics
+from ..numerics.precision import count_dtype, count_limit, is_traced
 from .bespoke_programme import Programme, plan
-from .protocol import Algorithm, Decision, Problem
+from .protocol import Algorithm, Decision
 
 
 class _Phase(NamedTuple):
-    goal: Array  # [S,A,R] the counts at which this phase ends
-    error: Array  # [R] ε after the last whole phase; inf before the first has ended
-    policy: Array  # [S,R] the empirical optimal policy at that time
+    goal: Array  # [S,A] the counts at which this phase ends
+    error: Array  # [] ε after the last whole phase; inf before the first has ended
+    policy: Array  # [S] the empirical optimal policy at that time
 
 
 class Bespoke(Algorithm):
@@ -67,33 +68,33 @@ class Bespoke(Algorithm):
             )
         odds = problem.discount / (1 - problem.discount)
         each = 2 * 625**2 * len(problem.available) * odds**2 * _log_confidence(problem)
-        request = problem.sampled * (problem.has_choice * jnp.ceil(each).clip(2))[None, None]
+        request = problem.sampled * problem.has_choice * jnp.ceil(each).clip(2)
         goal = _added(jnp.zeros(request.shape, count_dtype()), request)
         return _Phase(goal, jnp.full_like(each, jnp.inf), problem.first_policy), request
 
     def step(self, problem: Problem, state: Any, statistics: Statistics) -> tuple[Any, Decision]:
-        model, visits = problem.empirical(statistics), statistics.visits
+        model, visits = statistics.model(problem), statistics.visits
         best, width = policy_iteration(model, state.policy), reward_width(problem.reward_range)
         # A phase that was served only in part has not ended, and its rest is asked for again.
-        ended = (visits >= state.goal).all((0, 1))
-        error = jnp.where(ended, jnp.minimum(state.error / 2, model.horizon), state.error)
-        policy = jnp.where(ended[None], best.policy, state.policy)
+        ended = (visits >= state.goal).all()
+        error = jnp.where(ended, jnp.minimum(state.error / 2, model.effective_horizon), state.error)
+        policy = jnp.where(ended, best.policy, state.policy)
         statistic = jnp.where(problem.has_choice, error * width / self.accuracy, 0)
         stop = statistic <= 1
 
         programme = Programme(model, best, error, _log_confidence(problem))
         goal = _added(visits, plan(programme, ended & ~stop).counts)
-        goal = jnp.where(ended[None, None], goal, state.goal)
+        goal = jnp.where(ended, goal, state.goal)
         request = (goal - visits).clip(0).astype(float)
         # The widths bound the errors in both π*'s value and the recommended policy's by ε.
-        loss = jnp.where((best.policy == policy).all(0), 2 * error, jnp.inf)
+        loss = jnp.where((best.policy == policy).all(), 2 * error, jnp.inf)
         return _Phase(goal, error, policy), Decision(
             policy=best.policy,
             stop=stop,
             request=request,
             statistic=statistic,
-            allocation=request / request.sum((0, 1), keepdims=True).clip(1),
-            loss_bound=jnp.minimum(loss, model.horizon) * width * problem.has_choice,
+            allocation=request / request.sum().clip(1),
+            loss_bound=loss * width,
             contenders=best.rivals(model),
         )
 
@@ -122,7 +123,7 @@ def _below_least_gap(mdp: MDP) -> Array:
 
 def _log_confidence(problem: Problem) -> Array:
     """log(16 S A / δ)."""
-    states, actions, _ = problem.available.shape
+    states, actions = problem.available.shape
     return problem.log_confidence + math.log(16 * states * actions)
 
 

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from ..errors import InputError
 from .baselines import OracleSampling, UniformSampling
 from .bespoke import Bespoke
+from .composing import Compose
 from .klbts import KLBTS, KLBSampling, KLBStopping
 from .protocol import Algorithm
 from .residual import ResidualSampling, ResidualStopping, ResidualTS
-from .rules import Compose, SamplingRule, StoppingRule
+from .rules import SamplingRule, StoppingRule
 
 # Each takes ε, and ignores it if it has no use for one.
 _WHOLE: dict[str, Callable[[float], Algorithm]] = {

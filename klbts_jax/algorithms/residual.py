@@ -8,15 +8,17 @@ from jax import Array, lax
 from ..certificates.residual.advantages import certificate
 from ..certificates.residual.loss import losses
 from ..errors import InputError, as_number
-from ..mdp.checks import is_traced
-from ..mdp.dynamics import pick, reward_width
-from ..numerics.fusion import once, sum_over
-from .protocol import Problem
-from .rules import Estimate, RuleBased, SamplingRule, StoppingRule, Verdict
+from ..mdp.estimate import Estimate
+from ..mdp.problem import Problem, reward_width
+from ..mdp.rows import pick
+from ..numerics.lockstep import repeat
+from ..numerics.precision import is_traced
+from .composing import RuleBased
+from .rules import SamplingRule, StoppingRule, Verdict
 from .tracking import Pace
 
 # These steer the sampling alone, and cannot affect the guarantee.
-_PACE = Pace(most=2.0, least=1.05, trust=0.5, haste=0.1)
+_PACE = Pace(most=2.0, least=1.05, trust=0.5, boost=0.1)
 _GAP_FLOOR = 0.4
 _POLICY_SHARE = 0.1
 _ITERATIONS = 4
@@ -43,12 +45,8 @@ class ResidualStopping(StoppingRule):
     def joint_rewards(self) -> bool:
         return True
 
-    @property
-    def tolerance(self) -> Any:
-        return self.epsilon
-
     def first_visits(self, problem: Problem) -> Array:
-        return jnp.ceil(problem.log_confidence + jnp.log(1.0 + problem.sampled.sum((0, 1))))
+        return jnp.ceil(problem.log_confidence + jnp.log(1.0 + problem.sampled.sum()))
 
     def pace(self, problem: Problem) -> Pace:
         return _PACE
@@ -61,16 +59,16 @@ class ResidualStopping(StoppingRule):
         advantages = jnp.where(jnp.isnan(advantages), jnp.inf, advantages)
         loss, gains = losses(estimate, advantages, (epsilon > 0) | estimate.problem.anytime)
         # The advantage that would just meet ε, if the loss stays in proportion to it.
-        slack = epsilon * jnp.where(loss > 0, advantages.max((0, 1)) / loss, 1 / model.horizon)
-        targets = jnp.maximum(best.gaps, 0) + slack[None, None]
+        slack = epsilon * jnp.where(loss > 0, advantages.max() / loss, 1 / model.effective_horizon)
+        targets = jnp.maximum(best.gaps, 0) + slack
 
         def worst(widths: Array) -> Array:
-            return jnp.where(rivals, widths / targets, 0).max((0, 1))
+            return jnp.where(rivals, widths / targets, 0).max()
 
         def forecast(factor: Array) -> Array:
             shrink = lax.rsqrt(jnp.where(model.sampled, factor, 1))
             shared = proof.shared * pick(shrink, best.policy)[:, None, None]
-            return worst(proof.own * shrink + sum_over(shared, 0))
+            return worst(proof.own * shrink + shared.sum(0))
 
         statistic = worst(proof.widths)
         statistic = jnp.where(loss <= epsilon, jnp.fmin(statistic, 1), jnp.fmax(statistic, 1.0001))
@@ -88,28 +86,28 @@ class ResidualSampling(SamplingRule):
         model, best, proof = estimate.model, estimate.best, estimate.derive(certificate)
         rivals, roots = best.rivals(model), jnp.sqrt(estimate.visits)
         # A gap far inside its width is mostly noise, and must not draw the whole round.
-        targets = jnp.maximum(best.gaps + estimate.slack[None, None], _GAP_FLOOR * proof.widths)
+        targets = jnp.maximum(best.gaps + estimate.slack, _GAP_FLOOR * proof.widths)
         own = jnp.where(rivals, proof.own * roots / targets, 1)
         shared = proof.shared * pick(roots, best.policy)[:, None, None]
-        shared = once(jnp.where(rivals[None], shared / targets[None], 0))
+        shared = jnp.where(rivals[None], shared / targets[None], 0)
 
         # Minimise Σ n subject to own / √n + Σ_j shared_j / √n_j ≤ 1 at each rival. For
         # multipliers λ the best n is (Σ λ · coefficient)^(2/3), and λ = √n³ / own at a rival.
         def policy_roots(rival_roots: Array) -> Array:
-            pressure = sum_over(shared * once(rival_roots**3 / own)[None], (1, 2))
-            return jnp.exp(jnp.log(once(pressure) + 1e-30) / 3)
+            pressure = (shared * (rival_roots**3 / own)[None]).sum((1, 2))
+            return jnp.exp(jnp.log(pressure + 1e-30) / 3)
 
         def improve(_: Array, rival_roots: Array) -> Array:
-            taken = sum_over(shared * (1 / policy_roots(rival_roots))[:, None, None], 0)
+            taken = (shared * (1 / policy_roots(rival_roots))[:, None, None]).sum(0)
             return own + rival_roots * taken
 
-        start = own + jnp.sqrt(own * sum_over(shared, 0))
-        rival_roots = lax.fori_loop(0, _ITERATIONS, improve, start)
+        start = own + jnp.sqrt(own * shared.sum(0))
+        rival_roots = repeat(_ITERATIONS, improve, start)
         optimal = best.chosen & model.sampled
         counts = jnp.where(rivals, rival_roots, optimal * policy_roots(rival_roots)[:, None]) ** 2
         # The policy's pairs also steady every radius, through the drift and the rows' errors.
-        share = _POLICY_SHARE * counts.sum((0, 1)) / jnp.maximum(optimal.sum((0, 1)), 1)
-        return counts + optimal * share[None, None]
+        share = _POLICY_SHARE * counts.sum() / jnp.maximum(optimal.sum(), 1)
+        return counts + optimal * share
 
 
 class ResidualTS(RuleBased):

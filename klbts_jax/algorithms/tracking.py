@@ -1,11 +1,12 @@
-"""From target proportions to the next samples. Arrays are [S,A,R] unless marked."""
+"""From target proportions to the next samples. Arrays are [S,A]."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..numerics.fusion import sum_over
+from ..mdp.statistics import Statistics
 
 KINDS = "rounds", "C", "D"
 
@@ -16,7 +17,7 @@ class Pace(NamedTuple):
     most: float = 8.0  # a round multiplies the total by at most this
     least: float = 1.01  # and by at least this
     trust: Any = 0.8  # between those, by the forecast's factor to this power
-    haste: float = 0.0  # far from the end, the factor to this power raises `most`, up to twofold
+    boost: float = 0.0  # far from the end, the factor to this power raises `most`, up to twofold
 
 
 class Debts(NamedTuple):
@@ -26,14 +27,31 @@ class Debts(NamedTuple):
     visits: Array
 
 
-def rounds(allocation: Array, visits: Array, sampled: Array, shortfall: Array, pace: Pace) -> Array:
-    """D-tracking for many samples at once, when `shortfall` [R] times the total seems needed."""
-    total, pairs = _total(visits), _total(sampled)
-    most = jnp.fmax(shortfall**pace.haste, pace.most).clip(max=2 * pace.most)
-    growth = jnp.fmin(shortfall**pace.trust, most).clip(pace.least)[None, None]
+def rounds(
+    allocation: Array,
+    statistics: Statistics,
+    sampled: Array,
+    statistic: Array,
+    forecast: Callable[[Array], Array] | None,
+    pace: Pace,
+) -> Array:
+    """D-tracking for many samples at once, sized by a verdict's `statistic` and `forecast`."""
+    visits = statistics.visits.astype(float)
+    total, pairs, shortfall = visits.sum(), _total(sampled), statistic**2
+    if forecast is not None:
+        shortfall = jnp.fmin(shortfall, forecast(total * allocation / visits.clip(1)) ** 2)
+    if statistics.unasked is not None:
+        # Samples that nobody asked for may lie anywhere, so their total says nothing of what is
+        # needed. Grow from the total that the pair furthest behind has reached.
+        reached = jnp.where(allocation > 0, visits / allocation, total).min()
+        mostly_unasked = 2 * statistics.unasked > total
+        total = jnp.where(mostly_unasked, reached, total)
+        shortfall = jnp.where(mostly_unasked, statistic**2, shortfall)
+    most = jnp.fmax(shortfall**pace.boost, pace.most).clip(max=2 * pace.most)
+    growth = jnp.fmin(shortfall**pace.trust, most).clip(pace.least)
     size = jnp.maximum((growth - 1) * total, pairs)
     behind = jnp.maximum(allocation * (total + size) - visits, 0)
-    request = behind * (size / jnp.maximum(_total(behind), 1))
+    request = behind * (behind.sum().clip(pairs, size) / behind.sum().clip(1e-30))
     forced = jnp.maximum(jnp.ceil(_least_visits(total + size, pairs)), 1) - visits
     # Keeping 11 bits makes the request the same however a compiler orders the sums behind it.
     request = jnp.rint(lax.reduce_precision(request, exponent_bits=8, mantissa_bits=11))
@@ -58,7 +76,7 @@ def cumulative(
 
 
 def project(allocation: Array, sampled: Array, floor: Array) -> Array:
-    """The nearest proportions in the max norm that give each sampled pair `floor` [1,1,R]."""
+    """The nearest proportions in the max norm that give each sampled pair `floor`."""
 
     def cut(free: Array) -> Array:
         surplus = _total(jnp.where(free, allocation, floor * sampled)) - 1
@@ -78,10 +96,9 @@ def _least_visits(total: Array, pairs: Array) -> Array:
 
 
 def _furthest(lag: Array, sampled: Array) -> Array:
-    flat = jnp.where(sampled, lag, -jnp.inf).reshape(-1, lag.shape[-1])
-    chosen = jnp.arange(len(flat))[:, None] == flat.argmax(0)[None]
+    chosen = jnp.arange(lag.size) == jnp.where(sampled, lag, -jnp.inf).argmax()
     return (chosen.reshape(lag.shape) & sampled).astype(float)
 
 
 def _total(values: Array) -> Array:
-    return sum_over(values.astype(float), (0, 1))[None, None]
+    return values.astype(float).sum()

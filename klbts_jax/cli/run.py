@@ -49,9 +49,9 @@ def run(
     .npz file, or gym:NAME.
     """
     from ..algorithms.names import named_algorithm
-    from ..algorithms.status import Status
     from ..bounds.explicit.hardness import upper_bound
     from ..simulation.simulate import simulate
+    from ..simulation.status import Status
     from ..simulation.summary import summarize
 
     configure_jax()

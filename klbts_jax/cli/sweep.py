@@ -130,7 +130,7 @@ def _join(address: str, count: int, index: int) -> None:
 
 
 def _report(results: Any, out: str, as_json: bool) -> None:
-    from ..algorithms.status import Status
+    from ..simulation.status import Status
     from ..sweeps.export import summary_rows
 
     fixed = "budget" in results.dims

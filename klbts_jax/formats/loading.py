@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..mdp.checks import is_traced
 from ..mdp.model import MDP, single
+from ..numerics.precision import is_traced
 from . import sheets, storm
 from .archives import holds_mdp, read_json, read_npz, write_json, write_npz
 from .atomic import check_replaceable, output_path, replacing

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..algorithms.rules import RuleBased
-from ..mdp.dynamics import rescaled
+from ..algorithms.composing import RuleBased
+from ..mdp.problem import rescaled
 from .setting import Setting
 from .sums import Sums
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..algorithms.composing import RuleBased
 from ..algorithms.klbts import KLBTS
 from ..algorithms.residual import ResidualTS
-from ..algorithms.rules import RuleBased
 from ..errors import InputError
 from ..formats.atomic import check_replaceable
 from . import storage

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..algorithms.rules import RuleBased
-from ..algorithms.status import Status
+from ..algorithms.composing import RuleBased
 from ..errors import InputError
 from ..mdp.known import Known
+from ..simulation.status import Status
 from . import rounds
 from .advice import SAY_WHICH, Adviser
 from .deterministic import OneOfEach
@@ -163,7 +163,7 @@ class Engine:
         if self.in_doubt and (overdue or ended or self._unvaried(1e4)):
             self.adviser.in_doubt(bool(self.variation.shown.any()))
         if current.status == Status.RUNNING:
-            self.adviser.look(self, np.asarray(current.decision.policy[:, 0]))
+            self.adviser.look(self, np.asarray(current.decision.policy))
 
     def _unvaried(self, samples: float) -> bool:
         """Whether at least so many samples, with two of every pair, have shown no fresh draw."""

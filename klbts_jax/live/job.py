@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..algorithms.composing import Compose, RuleBased
 from ..algorithms.klbts import KLBTS
 from ..algorithms.residual import ResidualStopping, ResidualTS, as_epsilon
-from ..algorithms.rules import Compose, RuleBased
-from ..algorithms.status import Status
 from ..errors import InputError, as_count
 from ..formats.atomic import locked
-from ..mdp.dynamics import reward_width
 from ..mdp.known import Known, as_known
+from ..mdp.problem import reward_width
+from ..simulation.status import Status
 from . import checkpoint, rounds, storage
 from .batch import Batch
 from .engine import Engine, first_of
@@ -201,8 +201,8 @@ class Identifier:
         """The policy and its certificate, from all samples but those of an incomplete batch."""
         engine, setting = self._engine, self.setting
         _, decision, status, _ = engine.current(refresh=True)
-        policy, contenders = np.array(decision.policy[:, 0]), np.array(decision.contenders[..., 0])
-        loss_bound = float(decision.loss_bound[0])
+        policy, contenders = np.array(decision.policy), np.array(decision.contenders)
+        loss_bound = float(decision.loss_bound)
         if engine.in_doubt:
             loss_bound = float(reward_width(setting.reward_range) / (1 - setting.discount))
             contenders = setting.sampled & (np.arange(contenders.shape[1]) != policy[:, None])

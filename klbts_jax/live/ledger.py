@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..mdp.rows import Rows
 from ..mdp.statistics import Statistics
 from .setting import Samples
 
@@ -36,14 +37,7 @@ class Ledger:
         new[..., -1] = new.sum(-1)
         self.sums.reshape(3, -1, width)[:, first:end] += new
 
-    def scaled_to(self, visits: np.ndarray) -> "Ledger":
-        """The same frequencies at the counts `visits` [S,A]."""
-        scaled = Ledger(self.sums * (visits / np.maximum(self.visits, 1))[None, ..., None])
-        scaled.visits[:] = visits
-        return scaled
-
     def statistics(self) -> Statistics:
-        """The sums as an algorithm takes them, for one run."""
-        counts, rewards, squares = self.sums[..., None]
-        totals = counts[:, :, -1], rewards[:, :, -1], squares[:, :, -1]
-        return Statistics(totals[0], counts[:, :, :-1], totals[1], rewards[:, :, :-1], totals[2])
+        """The sums as an algorithm takes them."""
+        (counts, rewards, _), totals = self.sums[..., :-1], self.sums[..., -1]
+        return Statistics(totals[0], Rows(counts), totals[1], rewards, totals[2])

@@ -4,59 +4,62 @@ import math
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from ..algorithms.composing import Compose, RuleBased
 from ..algorithms.names import named_algorithm
-from ..algorithms.protocol import Decision, Problem, as_algorithm
+from ..algorithms.protocol import Algorithm, Decision, as_algorithm
 from ..algorithms.residual import ResidualTS
-from ..algorithms.rules import Compose, RuleBased
-from ..algorithms.status import Status, status_after, within_budget
 from ..errors import InputError
-from ..mdp.statistics import Statistics, count_limit
+from ..simulation.forecast import carry_on, stopping_time
+from ..simulation.round import as_task, opening
+from ..simulation.status import Status
 from .ledger import Ledger
 from .setting import Setting
 
 _MOST_FORECAST_ROUNDS = 100
+_opening = jax.jit(opening)
 
 
 class Round(NamedTuple):
     """What an algorithm made of a ledger."""
 
     state: Any
-    decision: Decision  # of one run, in NumPy
+    decision: Decision  # in NumPy
     status: Status
     target: np.ndarray  # [S,A] the counts at which the round ends
 
 
 def decide(
-    algorithm: RuleBased, setting: Setting, state: Any, ledger: Ledger, budget: int | None
+    algorithm: Algorithm, setting: Setting, state: Any, ledger: Ledger, budget: int | None
 ) -> Round:
     """One step from `state`, or from the start if that is None."""
-    with jax.enable_x64():
-        limit = np.array([count_limit() if budget is None else min(budget, count_limit())], float)
-        known = algorithm, setting.problem()
-        start, first = _init(*known)
-        state = start if state is None else state
-        state, *outputs = _step(*known, state, first, ledger.statistics(), limit)
-        decision, status, request = jax.device_get(outputs)
-    return Round(state, decision, Status(status[0]), ledger.visits + request[..., 0])
+    first, (last, _) = _steps(algorithm, setting, state, ledger, budget, 1)
+    decision, status, wanted = jax.device_get((last.decision, last.status, first.decision.request))
+    # The first request stands until it is met, whatever samples were held or lost.
+    owed = (wanted - ledger.visits).clip(0) * (status == Status.RUNNING)
+    fits = budget is None or ledger.visits.sum() + owed.sum() <= budget
+    request = owed if owed.any() and fits else decision.request
+    return Round(last, decision, Status(status), ledger.visits + request)
 
 
-def forecast(algorithm: RuleBased, setting: Setting, state: Any, ledger: Ledger) -> float:
+def forecast(algorithm: Algorithm, setting: Setting, state: Any, ledger: Ledger) -> float:
     """The total on stopping, if later samples repeat the frequencies seen so far."""
     if (setting.sampled & (ledger.visits == 0)).any():
         return math.inf
-    sampling, stopping, tracking = algorithm.parts()
-    if tracking != "rounds":
-        algorithm, state = Compose(sampling, stopping), None
-    for _ in range(_MOST_FORECAST_ROUNDS):
-        state, _, status, target = decide(algorithm, setting, state, ledger, None)
-        if status != Status.RUNNING:
-            break
-        ledger = ledger.scaled_to(target)
-    return float(ledger.visits.sum()) if status == Status.STOPPED else math.inf
+    if isinstance(algorithm, RuleBased) and algorithm.parts()[2] != "rounds":
+        algorithm, state = Compose(*algorithm.parts()[:2]), None
+    return stopping_time(*_steps(algorithm, setting, state, ledger, None, _MOST_FORECAST_ROUNDS)[1])
+
+
+def _steps(
+    algorithm: Algorithm, setting: Setting, state: Any, ledger: Ledger, budget: Any, rounds: int
+) -> tuple[Any, Any]:
+    with jax.enable_x64():
+        task = as_task(setting.problem(), algorithm, budget)
+        task = task._replace(problem=task.problem._replace(anytime=np.True_))
+        first, seen = _opening(task), ledger.statistics()
+        return first, carry_on(task, state or first, seen, seen.visits, rounds)
 
 
 def as_live_algorithm(algorithm: Any, epsilon: float, shape: tuple[int, ...]) -> RuleBased:
@@ -75,34 +78,3 @@ def as_live_algorithm(algorithm: Any, epsilon: float, shape: tuple[int, ...]) ->
     if any(np.shape(leaf) not in ((), shape) for leaf in jax.tree.leaves(algorithm)):
         raise InputError(f"the algorithm's allocation must have shape {shape}")
     return algorithm
-
-
-def _for_one_run(algorithm: RuleBased) -> RuleBased:
-    return jax.tree.map(lambda leaf: leaf[..., None], algorithm)
-
-
-@jax.jit
-def _init(algorithm: RuleBased, problem: Problem) -> tuple[Any, Array]:
-    return _for_one_run(algorithm).init(problem)
-
-
-@jax.jit
-def _step(
-    algorithm: RuleBased,
-    problem: Problem,
-    state: Any,
-    first: Array,
-    statistics: Statistics,
-    budget: Array,
-) -> tuple[Any, ...]:
-    state, decision = _for_one_run(algorithm).step(problem, state, statistics)
-    # The first request stands until it is met, whatever samples were held or lost.
-    owed = jnp.maximum(first - statistics.visits, 0)
-    decision = decision._replace(request=jnp.where(owed.any(), owed, decision.request))
-    status = status_after(decision, statistics.samples, budget)
-    return (
-        state,
-        decision,
-        status,
-        within_budget(decision.request, (budget - statistics.samples).clip(0)),
-    )

@@ -4,12 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..algorithms.protocol import Problem
 from ..errors import InputError, as_count, as_delta, as_floats
 from ..mdp import checks
 from ..mdp.checks import Names
-from ..mdp.dynamics import rescaled
-from ..mdp.model import playable_actions, sampled_pairs
+from ..mdp.problem import Problem, as_problem, as_structure, rescaled, sampled_pairs
 
 
 class Samples(NamedTuple):
@@ -42,15 +40,9 @@ class Setting(NamedTuple):
         return sampled_pairs(self.available, self.terminal)
 
     def problem(self) -> Problem:
-        """The setting as an algorithm takes it, for one run."""
-        fields = (
-            self.discount,
-            self.available,
-            self.terminal,
-            self.reward_range,
-            -np.log(self.delta),
-        )
-        return Problem._make(np.asarray(field)[..., None] for field in (*fields, True))
+        """The setting as an algorithm takes it."""
+        masks = self.available, self.terminal
+        return as_problem(np.float64(self.discount), *masks, self.reward_range, self.delta)
 
     def check(self, states: Any, actions: Any, rewards: Any, next_states: Any) -> Samples:
         """Refuse a batch with any sample that this MDP could not have given."""
@@ -117,16 +109,12 @@ def as_setting(
     """The checked setting. With terminal states the range widens to hold the 0 that they pay."""
     states, actions = as_count("num_states", num_states), as_count("num_actions", num_actions)
     checks.check_size(states, actions)
-    checks.check_discount(as_floats("discount", discount))
-    names = Names(
-        checks.as_names("state", labels[0], states), checks.as_names("action", labels[1], actions)
+    discount, available, terminal, names = as_structure(
+        (states, actions), discount, available, terminal, labels
     )
-    terminal = checks.as_mask("terminal", terminal, (states,), False)
-    available = checks.as_mask("available", available, (states, actions), True)
     ends = checks.as_reward_range(reward_range)
     if terminal.any():
         ends = np.array([min(ends[0], 0.0), max(ends[1], 0.0)])
-    available = playable_actions(available, terminal, names)
     return Setting(float(discount), as_delta(delta), ends, available, terminal, names)
 
 

@@ -1,1 +1,3 @@
 """The model, its exact solution, and sample statistics."""
+
+from . import families as families

@@ -1,41 +1,35 @@
 """The arrays that an MDP derives from its arguments, in NumPy unless they are traced."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from ..errors import InputError
-from .checks import Names, as_reward_range, is_traced, refuse
+from ..numerics.precision import is_traced
+from .checks import Names, as_reward_range, refuse
+from .rows import aligned_zeros
+
+
+def masked(used: Any, table: Any, otherwise: Any) -> Any:
+    """`table` where `used`, as floats. A concrete result is a new array, and the only one made."""
+    if is_traced(used, table):
+        return jnp.where(used, table, otherwise).astype(float)
+    result = aligned_zeros(table.shape)
+    result[:] = otherwise
+    np.copyto(result, table, where=used)
+    return result
 
 
 def normalised(rows: Any) -> Any:
-    """`rows` [S,A,K], each scaled to sum to 1."""
+    """`rows` [S,A,K], each scaled to sum to 1. Concrete ones are changed in place."""
     totals = rows.sum(-1, keepdims=True)
     if is_traced(rows):
         return rows / totals
     # Rows that are right to rounding keep their bits, so that saving and loading is exact.
+    rows /= np.where(abs(totals - 1) < 1e-14, 1, totals)
     # `abs` clears −0.0, on which `jax.random.binomial` hangs.
-    return np.abs(rows / np.where(abs(totals - 1) < 1e-14, 1, totals), out=_zeros(rows.shape))
-
-
-def dense(rows: Any, targets: Any) -> Any:
-    """Transitions [S,A,S] from the probabilities and next states [S,A,K] of outcomes."""
-    states, actions, _ = rows.shape
-    index = np.arange(states)[:, None, None], np.arange(actions)[None, :, None], targets
-    if is_traced(rows, targets):
-        return jnp.zeros((states, actions, states)).at[index].add(rows)
-    transitions = _zeros((states, actions, states))
-    np.add.at(transitions, index, rows)
-    return transitions
-
-
-def _zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """Zeros on a boundary of 64 bytes, which JAX's CPU backend reads without a copy."""
-    size = math.prod(shape)
-    spare = np.zeros(size + 7)
-    return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
+    return np.abs(rows, out=rows)
 
 
 def means(rows: Any, paid: Any) -> Any:
@@ -44,7 +38,8 @@ def means(rows: Any, paid: Any) -> Any:
         return (rows * paid).sum(-1)
     # Summing in order makes the bits independent of unused outcomes. Clipping keeps rounding
     # from moving a sure reward, or from pushing a mean out of the reward range.
-    total = (rows * paid).cumsum(-1)[..., -1]
+    terms = rows * paid
+    total = terms.cumsum(-1, out=terms)[..., -1]
     lowest = paid.min(-1, where=rows > 0, initial=np.inf)
     return total.clip(lowest, paid.max(-1, where=rows > 0, initial=-np.inf))
 
@@ -54,7 +49,8 @@ def range_of(paid: Any, possible: Any, terminal: Any, given: Any, names: Names) 
     if given is None:
         xp: Any = jnp if is_traced(paid, possible) else np
         counted = possible | terminal[:, None, None]
-        low, high = xp.where(counted, paid, np.inf).min(), xp.where(counted, paid, -np.inf).max()
+        low = xp.min(paid, where=counted, initial=np.inf)
+        high = xp.max(paid, where=counted, initial=-np.inf)
         ends = xp.where((low >= 0) & (high <= 1), np.array([0.0, 1.0]), xp.stack([low, high]))
     else:
         ends = as_reward_range(given)

@@ -4,14 +4,16 @@ import contextlib
 from collections.abc import Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ..errors import InputError, as_floats
+from ..numerics.precision import is_traced
 
-# Transitions are dense, so the limit is on their S·A·S entries: 400 MB in float64.
+# Of one table [S,A,S] or [S,A,K]: 400 MB in float64.
 MAX_ENTRIES = 50_000_000
+# An MDP stores its next states as floats, and float32 holds whole numbers up to here.
+MAX_STATES = 2**24
 # Admits three probabilities typed as 0.33, and no more than that.
 ROW_TOLERANCE = 0.0101
 REWARD_MODELS = ("bernoulli", "exact", "outcomes")
@@ -37,11 +39,6 @@ class Names(NamedTuple):
         )
 
 
-def is_traced(*values: Any) -> bool:
-    """Whether any of the values is known only at run time, under `jit`, `vmap` or `grad`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-
-
 def as_array(name: str, value: Any) -> Any:
     """Floats: a JAX array for traced values, and NumPy's float64 otherwise."""
     if isinstance(value, list | tuple):
@@ -52,6 +49,19 @@ def as_array(name: str, value: Any) -> Any:
             if not is_traced(value):
                 raise
     return jnp.asarray(value, float) if is_traced(value) else as_floats(name, value)
+
+
+def as_table(name: str, value: Any) -> Any:
+    """`as_array` for [S,A] or [S,A,K], which may be `value` itself. A pair's None reads as NaN."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf":
+        return value
+    with contextlib.suppress(TypeError, ValueError, StopIteration):
+        if isinstance(value, list | tuple) and any(x is None for row in value for x in row):
+            blank = np.full(
+                np.shape(next(x for row in value for x in row if x is not None)), np.nan
+            )
+            value = [[blank if x is None else x for x in row] for row in value]
+    return as_array(name, value)
 
 
 def as_mask(name: str, value: Any, shape: tuple[int, ...], default: bool) -> Any:
@@ -77,17 +87,19 @@ def as_names(kind: str, names: Iterable[Any] | None, count: int) -> tuple[str, .
     return labels
 
 
-def check_size(states: int, actions: int, outcomes: int = 0) -> None:
-    """Refuse a model past the size limit. Call this before making any dense array."""
+def check_size(states: int, actions: int, outcomes: int | None = None) -> None:
+    """Refuse, before any array is made, lists of so many `outcomes` or else dense rows."""
     if states < 1 or actions < 1:
         raise InputError("an MDP needs at least one state and one action")
-    entries = int(states) * int(actions) * int(max(states, outcomes))
-    depth = "next states" if states >= outcomes else f"{outcomes:,} outcomes of a pair"
+    entries = int(states) * int(actions) * int(states if outcomes is None else max(outcomes, 1))
+    depth = "next states, when held densely" if outcomes is None else f"{outcomes:,} outcomes"
     if entries > MAX_ENTRIES:
         raise InputError(
             f"{states:,} states and {actions:,} actions need a table of {entries:,} entries; "
             f"the limit is {MAX_ENTRIES:,} (states × actions × {depth})"
         )
+    if states > MAX_STATES:
+        raise InputError(f"there are {states:,} states; the limit is {MAX_STATES:,}")
 
 
 def check_transition_shape(shape: tuple[int, ...]) -> None:
@@ -122,12 +134,34 @@ def check_probabilities(rows: Any, used: Any, names: Names) -> None:
         return
     refuse(used[..., None] & ~np.isfinite(rows), names, "a probability is {}", rows)
     refuse(used[..., None] & (rows < 0), names, "a probability is negative ({})", rows)
-    totals = np.where(used[..., None], rows.clip(max=1e300), 0).sum(-1)
+    with np.errstate(over="ignore"):
+        totals = rows.sum(-1, where=used[..., None])
     empty = "probabilities sum to 0; mark the action as unavailable or the state as terminal"
     refuse(used & (totals == 0), names, empty)
-    refuse(
-        used & (abs(totals - 1) > ROW_TOLERANCE), names, "probabilities sum to {}, not 1", totals
-    )
+    errors = np.where(used, abs(totals - 1), 0)
+    faults = errors > 1e-7
+    faults[faults] = errors[faults] >= _typing_error(rows[faults].clip(max=1))
+    refuse(faults, names, "probabilities sum to {}, not 1", totals)
+
+
+def _typing_error(rows: np.ndarray) -> np.ndarray:
+    """How far [N] rounding to the digits that `rows` [N,K] show can have moved their sums.
+
+    A row is taken to be rounded to one number of decimals, or of three to six significant digits.
+    """
+
+    def last_unit(scale: Any, digits: range) -> np.ndarray:
+        unit = scale * 10.0 ** -digits[-1] + 0 * rows
+        for count in reversed(digits):
+            steps = rows / (scale * 10.0**-count)
+            shown = (abs(steps - steps.round()) <= 1e-7 * steps).all(1, keepdims=True)
+            unit = np.where(shown, scale * 10.0**-count, unit)
+        return unit
+
+    leading = 10 ** np.ceil(np.log10(rows.clip(1e-300)))
+    units = np.maximum(last_unit(1, range(1, 13)), last_unit(leading, range(3, 7)))
+    # Every entry would have to lie exactly halfway to explain the whole of this.
+    return np.minimum(0.999 * units.sum(1, where=rows > 0) / 2, ROW_TOLERANCE)
 
 
 def check_discount(discount: Any) -> None:

@@ -1,100 +1,123 @@
 """A policy's values, and every action's gap to them."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..numerics.fusion import once, sum_over
-from ..numerics.linear import evaluate, evaluate_from
-from .dynamics import Tables, indices, one_hot, pick, span
-
-Solver = Callable[[Array, Array, Array], tuple[Array, Array]]
+from ..numerics.fusion import once
+from .dynamics import Dynamics, one_hot, span
+from .rows import LARGEST_DIRECT, pick
 
 
 class Evaluation(NamedTuple):
     """A policy's values V = relative + gain / (1−γ), and each action's gap to them."""
 
-    policy: Array  # [S,...]
-    relative: Array  # [S,...]
-    gain: Array  # [...]
-    gaps: Array  # [S,A,...] V(s) − Q(s,a), finite even for unavailable actions
-    rounding: Array  # [...] gaps below this cannot be told from 0
+    policy: Array  # [S]
+    relative: Array  # [S]
+    gain: Array  # []
+    gaps: Array  # [S,A] V(s) − Q(s,a), finite even for unavailable actions
+    rounding: Array  # [] gaps below this cannot be told from 0
 
     @property
     def chosen(self) -> Array:
-        """[S,A,...] mask of the policy's pairs."""
+        """[S,A] mask of the policy's pairs."""
         return one_hot(self.policy, self.gaps.shape[1])
 
-    def rivals(self, model: Tables) -> Array:
-        """[S,A,...] mask of the available pairs that the policy does not take."""
+    def rivals(self, model: Dynamics) -> Array:
+        """[S,A] mask of the available pairs that the policy does not take."""
         return model.available & ~self.chosen
 
-    def ties(self, model: Tables) -> Array:
-        """[S,A,...] mask of the rivals that are as good as the policy, to working precision."""
-        return self.rivals(model) & (self.gaps <= self.rounding[None, None])
+    def ties(self, model: Dynamics) -> Array:
+        """[S,A] mask of the rivals that are as good as the policy, to working precision."""
+        return self.rivals(model) & (self.gaps <= self.rounding)
 
 
 class Responses(NamedTuple):
     """What a unit of reward on the policy's pair in state J adds."""
 
-    relative: Array  # [J,S,...]
-    gain: Array  # [J,...]
-    advantages: Array  # [J,S,A,...] c = (γ p − 1_s)ᵀ (I − γP)⁻¹
+    relative: Array  # [J,S]
+    gain: Array  # [J]
+    advantages: Array  # [J,S,A] c = (γ p − 1_s)ᵀ (I − γP)⁻¹
 
 
-def evaluate_policy(model: Tables, policy: Array, solver: Solver = evaluate) -> Evaluation:
-    """Evaluate `policy` [S,...] exactly. Differentiable in the model."""
+def evaluate_policy(model: Dynamics, policy: Array, reference: Any = -1) -> Evaluation:
+    """Evaluate `policy` [S] exactly, relative to the state `reference`. Differentiable."""
     rewards = pick(model.rewards, policy)
-    columns = solver(model.rows(policy), model.discount, rewards[:, None])
-    relative, gain = columns[0][:, 0], columns[1][0]
-    gaps = _gaps(model, relative, gain)
-    precision = jnp.finfo(gaps.dtype)
-    scale = lax.stop_gradient(abs(rewards).max(0) + span(relative))
-    return Evaluation(policy, relative, gain, gaps, 8 * precision.eps * scale)
+    relative, gain = model.rows.of(policy).evaluate(model.discount, rewards[:, None], reference)
+    return _evaluation(model, policy, rewards, relative.squeeze(1), gain.squeeze(0))
 
 
-def evaluate_closely(model: Tables, policy: Array) -> Evaluation:
+def evaluate_by_sweeps(model: Dynamics, policy: Array) -> Evaluation:
+    """`evaluate_policy` outside derivatives. A chain that mixes fast needs no LU.
+
+    Sweeps go on while each cuts the residual to a third, and count only if it reaches rounding.
+    """
+    rows, rewards, discount = model.rows.of(policy), pick(model.rewards, policy), model.discount
+    eps, tiny = jnp.finfo(rewards.dtype).eps, jnp.finfo(rewards.dtype).tiny
+
+    def sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        relative, _, error, _ = carry
+        values = rewards + discount * rows.expected(relative)
+        scale = abs(rewards).max() + abs(relative).max()
+        residual = abs(values - values[-1] - relative).max()
+        return values - values[-1], values[-1], residual / (scale + tiny) / eps, error
+
+    def directly() -> tuple[Array, Array]:
+        relative, gain = rows.evaluate(discount, rewards[:, None])
+        return relative[:, 0], gain[0]
+
+    start: tuple[Array, ...] = 0 * rewards, rewards[-1], 10 / eps + 0 * discount, jnp.inf + discount
+    *found, error, _ = lax.while_loop(lambda c: (c[2] > 1) & (3 * c[2] < c[3]), sweep, start)
+    relative, gain = lax.cond(error <= 2, lambda: tuple(found), directly)
+    return _evaluation(model, policy, rewards, relative, gain)
+
+
+def evaluate_closely(model: Dynamics, policy: Array) -> Evaluation:
     """`evaluate_policy` with a step of refinement, and with each gap set to 0 within its own error.
 
     One tolerance cannot serve a whole model. Rounding builds up over the horizon between states
     that never meet, and a state with a huge penalty says nothing of those that avoid it.
     """
     rough = evaluate_policy(model, policy)
+    if model.rows.next_states is not None and len(policy) > LARGEST_DIRECT:
+        return rough
     # Measured from a huge value, the ordinary ones would lose their digits.
-    nearest_zero = abs(rough.relative + (rough.gain * model.horizon)[None]).argmin(0)
-    response = responses(model, policy, partial(evaluate_from, nearest_zero))
+    nearest_zero = abs(rough.relative + rough.gain * model.effective_horizon).argmin()
+    response = responses(model, policy, nearest_zero)
 
-    def values(rewards: Array) -> tuple[Array, Array]:
-        return sum_over(response.relative * rewards[:, None], 0), sum_over(
-            response.gain * rewards, 0
-        )
+    def total(effects: Array, rewards: Array) -> Array:
+        return (effects * jnp.expand_dims(rewards, range(1, effects.ndim))).sum(0)
 
     # The residuals must belong to these very numbers, and not to copies rounded otherwise.
-    relative, gain = map(once, values(pick(model.rewards, policy)))
+    relative, gain = (once(total(x, pick(model.rewards, policy))) for x in response[:2])
     gaps = _gaps(model, relative, gain)
     residuals = -pick(gaps, policy)
-    gaps -= sum_over(response.advantages * residuals[:, None, None], 0)
-    sizes = (abs(relative) + abs(gain)[None])[:, None] + abs(model.rewards)
+    gaps -= total(response.advantages, residuals)
+    sizes = (abs(relative) + abs(gain))[:, None] + abs(model.rewards)
     sizes += model.expected(abs(relative))
-    sizes += sum_over(abs(response.advantages) * pick(sizes, policy)[:, None, None], 0)
+    sizes += total(abs(response.advantages), pick(sizes, policy))
     gaps = jnp.where(abs(gaps) <= 2 * jnp.finfo(gaps.dtype).eps * sizes, 0, gaps)
-    change = values(residuals)
-    return Evaluation(policy, relative + change[0], gain + change[1], gaps, 0 * rough.rounding)
+    relative, gain = relative + total(response[0], residuals), gain + total(response[1], residuals)
+    return Evaluation(policy, relative, gain, gaps, 0 * rough.rounding)
 
 
-def responses(model: Tables, policy: Array, solver: Solver = evaluate) -> Responses:
-    """How the values of `policy` [S,...], and the advantages over it, follow its rewards."""
-    state = indices(len(policy), policy.ndim - 1)
-    identity = (state[:, None] == state[None]).astype(model.rewards.dtype)
-    relative, gain = solver(model.rows(policy), model.discount, identity)
-    relative = jnp.swapaxes(relative, 0, 1)
-    ahead = model.discount[None, None, None] * model.expected_each(relative)
-    return Responses(relative, gain, once(ahead - (relative + gain[:, None])[:, :, None]))
+def responses(model: Dynamics, policy: Array, reference: Any = -1) -> Responses:
+    """How the values of `policy` [S], and the advantages over it, follow its rewards."""
+    rows = model.rows.of(policy)
+    identity = jnp.eye(len(policy), dtype=model.rewards.dtype)
+    relative, gain = type(rows)(rows.dense()).evaluate(model.discount, identity, reference)
+    ahead = model.discount * model.rows.expected_each(relative.T)
+    return Responses(relative.T, gain, ahead - (relative.T + gain[:, None])[..., None])
 
 
-def _gaps(model: Tables, relative: Array, gain: Array) -> Array:
-    future = model.discount[None, None] * model.expected(relative)
-    return (relative + gain[None])[:, None] - model.rewards - future
+def _evaluation(
+    model: Dynamics, policy: Array, rewards: Array, relative: Array, gain: Array
+) -> Evaluation:
+    scale = lax.stop_gradient(abs(rewards).max() + span(relative))
+    rounding = 8 * jnp.finfo(gain.dtype).eps * scale
+    return Evaluation(policy, relative, gain, _gaps(model, relative, gain), rounding)
+
+
+def _gaps(model: Dynamics, relative: Array, gain: Array) -> Array:
+    return (relative + gain)[:, None] - model.rewards - model.discount * model.expected(relative)

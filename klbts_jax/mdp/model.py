@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..errors import InputError
+from ..numerics.precision import is_traced
 from . import arrays, checks
-from .checks import Names, as_array, is_traced, refuse
+from .checks import Names, as_table, refuse
+from .problem import Problem, as_structure, sampled_pairs
+from .rows import Rows, is_listed
 
 
 class Outcomes(NamedTuple):
@@ -21,25 +25,12 @@ class Outcomes(NamedTuple):
     rewards: Any  # [S,A,K]
 
 
-def sampled_pairs(available: Any, terminal: Any) -> Any:
-    """The pairs [S,A,...] that must be learnt: available, and not in a terminal state."""
-    return available & ~terminal[:, None]
-
-
-def playable_actions(available: Any, terminal: Any, names: Names) -> Any:
-    """`available` [S,A] with one action, the first, in each terminal state."""
-    first = np.arange(available.shape[1])[None] == 0
-    available = sampled_pairs(available, terminal) | (terminal[:, None] & first)
-    refuse(~available.any(1), names, "no action is available; mark the state as terminal")
-    return available
-
-
 @jax.tree_util.register_pytree_node_class
 class MDP:
     """A finite discounted MDP.
 
     Args:
-        transitions: [S,A,S]. Rows within 1% of summing to 1 are renormalised.
+        transitions: [S,A,S]. A row may miss 1 by what rounding to its digits explains, up to 1%.
         rewards: [S,A] means, or [S,A,S] rewards paid with each next state. A mean of −inf
             marks the action as unavailable.
         discount: γ, in [0,1).
@@ -59,10 +50,9 @@ class MDP:
     MDP(states=1, actions=2, rewards='bernoulli')
     """
 
-    _LEAVES = ("transitions", "rewards", "discount", "reward_range")
-    _ENCODED = ("_available", "_terminal", "_outcomes")
+    _LEAVES = ("_weights", "rewards", "discount", "reward_range")
+    _ENCODED = ("_available", "_terminal", "_outcomes", "_next_states")
 
-    transitions: Any  # [S,A,S]
     rewards: Any  # [S,A] means, in the user's units
     discount: Any  # []
     reward_range: Any  # [2]
@@ -84,7 +74,7 @@ class MDP:
     ) -> None:
         if hasattr(transitions, "shape"):
             checks.check_transition_shape(transitions.shape)
-        transitions, rewards = as_array("transitions", transitions), as_array("rewards", rewards)
+        transitions, rewards = as_table("transitions", transitions), as_table("rewards", rewards)
         checks.check_transition_shape(transitions.shape)
         if rewards.shape not in (transitions.shape[:2], transitions.shape):
             shapes = f"{transitions.shape[:2]} or {transitions.shape}"
@@ -108,17 +98,31 @@ class MDP:
         state_names: Iterable[Any] | None = None,
         action_names: Iterable[Any] | None = None,
     ) -> Self:
-        """An MDP from three [S,A,K] lists of outcomes, in which a next state may repeat."""
-        rows = as_array("probabilities", probabilities)
-        targets, rewards = as_array("next_states", next_states), as_array("rewards", rewards)
-        if rows.ndim != 3 or not rows.shape == targets.shape == rewards.shape:
+        """An MDP from [S,A,K] lists of outcomes, in which a next state may repeat.
+
+        `rewards` may also be [S,A] means. Time and memory follow the outcomes.
+        """
+        if len(getattr(probabilities, "shape", ())) == 3:
+            checks.check_size(*probabilities.shape)
+        rows = as_table("probabilities", probabilities)
+        targets, rewards = as_table("next_states", next_states), as_table("rewards", rewards)
+        same = rows.ndim == 3 and rows.shape == targets.shape
+        if not same or rewards.shape not in (rows.shape, rows.shape[:2]):
             raise InputError("probabilities, next_states and rewards must share a shape (S,A,K)")
         checks.check_size(*rows.shape)
         mdp = cls.__new__(cls)
-        mdp.reward_model = checks.as_reward_model(reward_model, True)
+        mdp.reward_model = checks.as_reward_model(reward_model, rewards.ndim == 3)
         labels = state_names, action_names
         mdp._build(rows, targets, rewards, discount, available, terminal, reward_range, labels)
         return mdp
+
+    @classmethod
+    def of(cls, problem: Problem, rows: Rows, rewards: Any) -> Self:
+        """The MDP of `problem` with these rows and mean rewards, unchecked."""
+        leaves = rows.probabilities, rewards, problem.discount, problem.reward_range
+        targets = None if rows.next_states is None else 1.0 * rows.next_states
+        encoded = 1.0 * problem.available, 1.0 * problem.terminal, None, targets
+        return cls.tree_unflatten(("bernoulli", Names()), (*leaves, *encoded))
 
     def _build(
         self,
@@ -132,43 +136,68 @@ class MDP:
         labels: tuple[Any, Any],
     ) -> None:
         """Check and store `rows` [S,A,K], which lead to `targets`, or to each state if None."""
-        states, actions = rows.shape[:2]
-        self.names = names = Names(
-            checks.as_names("state", labels[0], states),
-            checks.as_names("action", labels[1], actions),
-        )
-        self.discount = as_array("discount", discount)
-        checks.check_discount(self.discount)
-        terminal = checks.as_mask("terminal", terminal, (states,), False)
-        available = checks.as_mask("available", available, (states, actions), True)
+        states, _, width = rows.shape
         paid = rewards if rewards.ndim == 3 else rewards[..., None]
         possible = rows > 0 if rewards.ndim == 3 else np.True_
         forbidden = (paid == -np.inf).any(-1) & ~(possible & (paid != -np.inf)).any(-1)
-        available = available & ~forbidden
-        checks.check_probabilities(rows, sampled_pairs(available, terminal), names)
-        available = playable_actions(available, terminal, names)
+        self.discount, available, terminal, names = as_structure(
+            rows.shape[:2], discount, available, terminal, labels, forbidden
+        )
+        self.names, self._available, self._terminal = names, 1.0 * available, 1.0 * terminal
         used = sampled_pairs(available, terminal)[..., None]
+        here, slots = np.arange(states)[:, None, None], np.arange(width)
+        rows = arrays.masked(used, rows, slots == (here if targets is None else 0))
+        checks.check_probabilities(rows, used[..., 0], names)
 
         xp: Any = jnp if is_traced(rows, targets, paid, used) else np
         ending = terminal[:, None, None] & possible & (paid != 0) & xp.isfinite(paid)
         refuse(ending, names, "a terminal state pays 0, not {}; pay it on the way in", paid)
         refuse(used & possible & ~xp.isfinite(paid), names, "a reward is {}", paid)
-        paid = xp.where(used & xp.isfinite(paid), paid, 0.0)
+        paid = arrays.masked(used & xp.isfinite(paid), paid, 0.0)
         self.reward_range = arrays.range_of(paid, used & possible, terminal, reward_range, names)
 
-        here, slots = np.arange(states)[:, None, None], np.arange(rows.shape[2])
-        rows = arrays.normalised(xp.where(used, rows, slots == (here if targets is None else 0)))
-        if targets is None:
-            self.transitions, targets = rows, np.broadcast_to(slots, rows.shape)
-        else:
-            unknown = (targets < 0) | (targets >= states) | (targets != xp.floor(targets))
-            refuse(used & possible & unknown, names, "there is no next state {}", targets)
-            targets = xp.where(used & ~unknown, targets, here)
-            self.transitions = arrays.dense(rows, targets.astype(int))
+        self._weights = rows = arrays.normalised(rows)
         self.rewards = arrays.means(rows, paid) if rewards.ndim == 3 else paid[..., 0]
-        listed = self.reward_model == "outcomes"
-        self._outcomes = Outcomes(rows, 1.0 * targets, paid) if listed else None
-        self._available, self._terminal = 1.0 * available, 1.0 * terminal
+        self._next_states = None
+        if targets is None:
+            targets = np.broadcast_to(1.0 * slots, rows.shape)
+        else:
+            known = (targets >= 0) & (targets < states) & (targets == xp.floor(targets))
+            refuse(used & (rows > 0) & ~known, names, "there is no next state {}", targets)
+            self._next_states = targets = arrays.masked(used & known, targets, here)
+            if not is_listed(states, width):
+                self._weights, self._next_states = self.rows.dense(), None
+        self._outcomes = Outcomes(rows, targets, paid) if self.reward_model == "outcomes" else None
+
+    @property
+    def rows(self) -> Rows:
+        """The transitions as they are held: lists on a large sparse model, and otherwise dense."""
+        targets = self._next_states
+        return Rows(self._weights, None if targets is None else targets.astype("int32"))
+
+    @property
+    def transitions(self) -> Any:
+        """[S,A,S]. Lists are made dense, if that fits the limit on size."""
+        if self._next_states is None:
+            return self._weights
+        # Only a gradient has no action anywhere, and its next states are lost.
+        if not is_traced(self._available) and not self.available.any():
+            raise InputError(
+                "this gradient is by outcome, in .rows.weights: differentiate at mdp.dense() "
+                "for one by next state"
+            )
+        if self.rewards.ndim > 2:
+            xp: Any = jnp if is_traced(self) else np
+            parts = (jax.tree.map(itemgetter(i), self) for i in range(len(self.rewards)))
+            return xp.stack([part.transitions for part in parts])
+        dense = self.rows.dense()
+        return jnp.where(self.available.any(), dense, jnp.nan) if is_traced(dense) else dense
+
+    def dense(self) -> Self:
+        """The same MDP with dense rows, whose gradient covers every next state."""
+        mdp = copy.copy(self)
+        mdp._weights, mdp._next_states = self.transitions, None
+        return mdp
 
     @property
     def available(self) -> Any:
@@ -189,11 +218,11 @@ class MDP:
 
     @property
     def num_states(self) -> int:
-        return self.transitions.shape[-1]
+        return self.rewards.shape[-2]
 
     @property
     def num_actions(self) -> int:
-        return self.transitions.shape[-2]
+        return self.rewards.shape[-1]
 
     @property
     def state_labels(self) -> list[Any]:
@@ -206,9 +235,12 @@ class MDP:
         return list(self.names.actions or range(self.num_actions))
 
     def arguments(self) -> dict[str, Any]:
-        """What rebuilds this MDP, through `MDP.from_outcomes` if it has outcome lists."""
-        tables = {"transitions": self.transitions, "rewards": self.rewards}
-        return (tables if self.outcomes is None else self.outcomes._asdict()) | {
+        """What rebuilds this MDP, through `MDP.from_outcomes` if they hold `next_states`."""
+        if self._outcomes is None and self._next_states is None:
+            tables = {"transitions": self.transitions, "rewards": self.rewards}
+        else:
+            tables = (self.outcomes or Outcomes(*self.rows[:2], self.rewards))._asdict()
+        return tables | {
             "discount": self.discount,
             "available": self.available,
             "terminal": self.terminal,
@@ -227,12 +259,14 @@ class MDP:
         MDP(states=1, actions=1, rewards='exact')
         """
         single(self)
-        fields = self.arguments()
+        depth = as_table("rewards", changes["rewards"]).shape[2:] if "rewards" in changes else ()
+        by_state = "transitions" in changes or depth == (self.num_states,)
+        fields = (self.dense() if by_state and self._outcomes is None else self).arguments()
         if unknown := changes.keys() - fields.keys():
             raise InputError(f"cannot replace {min(unknown)}: this MDP has {', '.join(fields)}")
-        if "rewards" in changes and as_array("rewards", changes["rewards"]).ndim == 3:
+        if depth:
             del fields["reward_model"]
-        build: Any = MDP if self._outcomes is None else MDP.from_outcomes
+        build: Any = MDP if "transitions" in fields else MDP.from_outcomes
         mdp = build(**fields | changes)
         if not changes.keys() & {"transitions", "probabilities"}:
             before, after = (sampled_pairs(x.available, x.terminal) for x in (self, mdp))
@@ -258,7 +292,7 @@ class MDP:
         return mdp
 
     def __repr__(self) -> str:
-        *batch, states, actions, _ = getattr(self.transitions, "shape", (None,) * 3)
+        *batch, states, actions = getattr(self.rewards, "shape", (None,) * 2)
         suffix = f", batch={tuple(batch)}" if batch else ""
         return f"MDP(states={states}, actions={actions}, rewards={self.reward_model!r}{suffix})"
 
@@ -266,6 +300,8 @@ class MDP:
 def stack(mdps: Iterable[MDP]) -> MDP:
     """MDPs of one shape as a batch with a leading axis, for `jax.vmap`. Labels are dropped."""
     mdps = [single(mdp) for mdp in mdps]
+    if len({mdp._weights.shape for mdp in mdps}) > 1:
+        mdps = [mdp.dense() for mdp in mdps]
     kinds = {(mdp.reward_model, *map(np.shape, jax.tree.leaves(mdp))) for mdp in mdps}
     if len(kinds) != 1:
         raise InputError("a batch needs one or more MDPs, all of one shape and reward model")
@@ -277,6 +313,6 @@ def single(mdp: Any) -> MDP:
     """`mdp` without its labels, ready for a compiled function. Refuses anything but one MDP."""
     if not isinstance(mdp, MDP):
         raise InputError(f"expected an MDP, not a {type(mdp).__name__}: see klbts_jax.load")
-    if mdp.transitions.ndim != 3:
+    if mdp.rewards.ndim != 2:
         raise InputError("expected one MDP, not a batch: map over it with jax.vmap")
     return mdp.unnamed()

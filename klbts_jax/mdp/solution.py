@@ -1,21 +1,20 @@
 """Exact policy iteration."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..numerics.fusion import SHORT_AXIS, max_over
-from ..numerics.linear import evaluate_by_sweeps, evaluate_from
+from ..numerics.fusion import SHORT_AXIS
+from ..numerics.lockstep import across_runs
 from ..numerics.precision import precisely
-from .dynamics import Tables, span, tables
-from .evaluation import Evaluation, evaluate_closely, evaluate_policy
+from .dynamics import Dynamics, dynamics, span
+from .evaluation import Evaluation, evaluate_by_sweeps, evaluate_closely, evaluate_policy
 from .model import MDP, single
 
-Evaluator = Callable[[Tables, Array], Evaluation]
+Evaluator = Callable[[Dynamics, Array], Evaluation]
 _MOST_SWEEPS = 24
 _LARGEST_IN_LOCKSTEP = 16
 
@@ -23,26 +22,26 @@ _LARGEST_IN_LOCKSTEP = 16
 class Solution(NamedTuple):
     """The optimal policy and values, in the user's units."""
 
-    policy: Array  # [S] π*
+    policy: Array  # [S] π*, or −1 where a traced model overflows the precision
     values: Array  # [S] V*
     q_values: Array  # [S,A] Q*, −inf where the action is unavailable
     gaps: Array  # [S,A] V* − Q*, inf where the action is unavailable
     ties: Array  # [S,A] other actions that are optimal too, to working precision
 
 
-def first_guess(model: Tables) -> Array:
+def first_guess(model: Dynamics) -> Array:
     """A policy to start from. On a large model, value iteration saves most linear solves."""
     rewards = jnp.where(model.available, model.rewards, -jnp.inf)
-    rounding = 8 * jnp.finfo(rewards.dtype).eps * abs(model.rewards).max((0, 1))
+    rounding = 8 * jnp.finfo(rewards.dtype).eps * abs(model.rewards).max()
 
     def sweep(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         before, _, count = carry
         values = before.max(1)
-        after = rewards + model.discount[None, None] * model.expected(values - values[-1:])
+        after = rewards + model.discount * model.expected(values - values[-1])
         # Go on while the values move by more than the closest call between two actions.
         gaps = after.max(1, keepdims=True) - after
-        closest = jnp.where(gaps > rounding[None, None], gaps, jnp.inf).min((0, 1))
-        return after, (span(after.max(1) - values) > closest).any(), count + 1
+        closest = jnp.where(gaps > rounding, gaps, jnp.inf).min()
+        return after, span(after.max(1) - values) > closest, count + 1
 
     start = rewards, jnp.array(True), jnp.int32(0)
     if len(rewards) > SHORT_AXIS:
@@ -52,13 +51,13 @@ def first_guess(model: Tables) -> Array:
 
 def _first_near(scores: Array, top: Array, rounding: Array) -> Array:
     """The first of the nearly best actions, so that rounding does not decide between equals."""
-    return (scores >= (top - rounding[None] / 2)[:, None]).argmax(1).astype("int32")
+    return (scores >= (top - rounding / 2)[:, None]).argmax(1).astype("int32")
 
 
 def policy_iteration(
-    model: Tables, start: Array, evaluator: Evaluator = evaluate_policy
+    model: Dynamics, start: Array, evaluator: Evaluator = evaluate_policy
 ) -> Evaluation:
-    """The optimal policy, from the policy `start` [S,...] of available actions."""
+    """The optimal policy, from the policy `start` [S] of available actions."""
     patience = 2 * len(start) + 32
 
     def improve(carry: tuple[Evaluation, Array, Array]) -> tuple[Evaluation, Array, Array]:
@@ -69,8 +68,8 @@ def policy_iteration(
         slack = jnp.exp2(jnp.maximum(iteration - patience, 0).astype(current.gaps.dtype))
         rounding = current.rounding * slack
         advantages = jnp.where(current.rivals(model), -current.gaps, -jnp.inf)
-        top = max_over(advantages, 1)
-        improved = jnp.where(top > rounding[None], _first_near(advantages, top, rounding), policy)
+        top = advantages.max(1)
+        improved = jnp.where(top > rounding, _first_near(advantages, top, rounding), policy)
         return current._replace(rounding=rounding), improved, iteration + 1
 
     def changed(carry: tuple[Evaluation, Array, Array]) -> Array:
@@ -83,19 +82,18 @@ def policy_iteration(
 
 
 @jax.custom_jvp
-def optimum(model: Tables) -> Evaluation:
+def optimum(model: Dynamics) -> Evaluation:
     """The optimal policy of `model`, with derivatives that hold the policy fixed."""
     if len(model.rewards) <= _LARGEST_IN_LOCKSTEP or jax.default_backend() != "cpu":
         return _search(model, evaluate_policy)
     # Each model of a batch stays in the cache, and waits for no other's iterations.
-    by_sweeps = partial(evaluate_policy, solver=evaluate_by_sweeps)
-    return jax.custom_batching.sequential_vmap(lambda model: _search(model, by_sweeps))(model)
+    return jax.custom_batching.sequential_vmap(lambda x: _search(x, evaluate_by_sweeps))(model)
 
 
-def _search(model: Tables, evaluator: Evaluator) -> Evaluation:
+def _search(model: Dynamics, evaluator: Evaluator) -> Evaluation:
     best = policy_iteration(model, first_guess(model), evaluator)
     # An error of `rounding` in each Bellman equation moves a gap by at most 2H times as much.
-    doubt = best.rivals(model) & (best.gaps <= (2 * model.horizon * best.rounding)[None, None])
+    doubt = best.rivals(model) & (best.gaps <= 2 * model.effective_horizon * best.rounding)
 
     def settle(carry: tuple[Evaluation, Array]) -> tuple[Evaluation, Array]:
         return policy_iteration(model, carry[0].policy, evaluate_closely), jnp.array(False)
@@ -105,22 +103,23 @@ def _search(model: Tables, evaluator: Evaluator) -> Evaluation:
 
 
 @optimum.defjvp
-def _optimum_jvp(primals: tuple[Tables], tangents: tuple[Tables]) -> tuple[Evaluation, Evaluation]:
+def _optimum_jvp(
+    primals: tuple[Dynamics], tangents: tuple[Dynamics]
+) -> tuple[Evaluation, Evaluation]:
     best = optimum(*primals)
 
-    def held(model: Tables) -> Evaluation:
+    def held(model: Dynamics) -> Evaluation:
         # Measure from the same state as `best`, where the relative value is 0.
-        solver = partial(evaluate_from, abs(best.relative).argmin(0))
-        return evaluate_policy(model, best.policy, solver)
+        return evaluate_policy(model, best.policy, abs(best.relative).argmin())
 
     return best, jax.jvp(held, primals, tangents)[1]
 
 
-def absolute_values(model: Tables, evaluation: Evaluation) -> Array:
+def absolute_values(model: Dynamics, evaluation: Evaluation) -> Array:
     """V [S] of one model whose terminal states pay 0."""
     # A terminal state fixes the offset without multiplying the gain's rounding by the horizon.
     at_end = -evaluation.relative[model.terminal.argmax()]
-    offset = jnp.where(model.terminal.any(), at_end, evaluation.gain * model.horizon)
+    offset = jnp.where(model.terminal.any(), at_end, evaluation.gain * model.effective_horizon)
     return jnp.where(model.terminal, 0, evaluation.relative + offset)
 
 
@@ -135,20 +134,24 @@ def solve(mdp: MDP) -> Solution:
 
 @jax.jit
 def _solve(mdp: MDP) -> Solution:
-    model = tables(mdp)
+    model = dynamics(mdp)
     best = optimum(model)
     values, ties = absolute_values(model, best), best.ties(model)
     # The policy's own gaps and tied ones are exactly 0, but a tied gap keeps its derivative.
     gaps = jnp.where(ties, best.gaps - lax.stop_gradient(best.gaps), best.gaps)
     gaps = jnp.where(model.available, jnp.where(best.chosen, 0, gaps), jnp.inf)
-    return Solution(best.policy, values, values[:, None] - gaps, gaps, ties)
+    policy = jnp.where(jnp.isnan(values).any(), -1, best.policy)
+    return Solution(policy, values, values[:, None] - gaps, gaps, ties)
 
 
 @jax.jit
 def policy_losses(mdp: MDP, gaps: Array, policies: Array) -> Array:
     """max_s V*(s) − V^π(s) [R] for each of the `policies` [S,R], from the `gaps` of `solve`."""
     # The loss is the value of being paid one's gaps, which is exactly 0 for an optimal policy.
-    model = tables(mdp)._replace(rewards=jnp.where(mdp.available, gaps, 0))
-    model = jax.tree.map(lambda x: x[..., None], model)
-    regret = evaluate_policy(model, policies)
-    return regret.relative.max(0) + regret.gain * model.horizon
+    model = dynamics(mdp)._replace(rewards=jnp.where(mdp.available, gaps, 0))
+
+    def loss(policy: Array) -> Array:
+        regret = evaluate_policy(model, policy)
+        return regret.relative.max() + regret.gain * model.effective_horizon
+
+    return across_runs(loss)(policies)

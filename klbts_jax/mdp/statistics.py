@@ -1,44 +1,59 @@
-"""What the samples so far say. Their size does not grow with the number of samples."""
+"""What the samples so far say. Their size follows the outcomes seen, and not their number."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-
-def count_dtype() -> np.dtype:
-    """Counts are exact: float64 in 64-bit mode, where it is faster than int64, and else int32."""
-    return np.dtype("float64" if jax.dtypes.canonicalize_dtype(float) == "float64" else "int32")
-
-
-def count_limit() -> int:
-    """The largest total that `count_dtype` holds exactly."""
-    return 2**53 - 1 if count_dtype() == "float64" else 2**31 - 1
+from .dynamics import Dynamics
+from .problem import Problem, rescaled
+from .rows import Rows
 
 
 class Statistics(NamedTuple):
     """Sums over samples, with rewards rescaled to [0,1].
 
-    The last two fields are kept only for algorithms that set `joint_rewards`.
+    A pair has K slots, and each next state that it has seen has one of them. The sums of rewards
+    by slot and of their squares are kept only for algorithms that set `joint_rewards`.
     """
 
-    visits: Array  # [S,A,...] counts
-    arrivals: Array  # [S,A,S,...] counts of each next state
-    rewards: Array  # [S,A,...] sums
-    arrival_rewards: Array | None = None  # [S,A,S,...] sums for each next state
-    squared_rewards: Array | None = None  # [S,A,...] sums of squares
+    visits: Any  # [S,A] counts
+    counts: Rows  # [S,A,K] by slot
+    rewards: Any  # [S,A] sums
+    arrival_rewards: Any = None  # [S,A,K] sums by slot
+    squared_rewards: Any = None  # [S,A] sums of squares
+    unasked: Any = None  # [] in a live job, how many of the samples it did not request
 
     @property
     def samples(self) -> Array:
-        """The total count [...]."""
-        return self.visits.sum((0, 1))
+        """The total count."""
+        return self.visits.sum()
 
+    @property
+    def arrivals(self) -> Array:
+        """[S,A,S] counts by next state, for models that are small enough."""
+        return self.counts.dense()
 
-def no_samples(shape: tuple[int, ...], joint_rewards: bool) -> Statistics:
-    """The statistics of pairs [S,A,...] before any sample."""
-    rows = (*shape[:2], shape[0], *shape[2:])
-    joint = (jnp.zeros(rows), jnp.zeros(shape)) if joint_rewards else ()
-    counts = jnp.zeros(shape, count_dtype()), jnp.zeros(rows, count_dtype())
-    return Statistics(*counts, jnp.zeros(shape), *joint)
+    def scaled_to(self, visits: Array) -> "Statistics":
+        """The same frequencies at the counts `visits` [S,A]."""
+        factor = visits / jnp.maximum(self.visits, 1)
+
+        def scaled(sums: Any) -> Any:
+            return None if sums is None else sums * jnp.expand_dims(factor, range(2, sums.ndim))
+
+        counts = self.counts._replace(weights=scaled(self.counts.weights))
+        return Statistics._make([visits, counts, *map(scaled, self[2:5]), self.unasked])
+
+    def model(self, problem: Problem) -> Dynamics:
+        """The empirical model, with rewards in [0,1]. A pair with no samples stays where it is."""
+        visits, (counts, next_states, _) = self.visits.astype(float), self.counts
+        weight = 1 / jnp.maximum(visits, 1)
+        here = jnp.arange(len(visits), dtype="int32")[:, None, None]
+        slots = jnp.arange(counts.shape[2], dtype="int32")[None, None]
+        stays = (visits == 0)[..., None] & (slots == (here if next_states is None else 0))
+        if next_states is not None:
+            next_states = jnp.where(stays, here, next_states)
+        rows = Rows(jnp.where(stays, 1, counts.astype(float) * weight[..., None]), next_states)
+        ending = rescaled(0.0, problem.reward_range)
+        rewards = jnp.where(problem.terminal[:, None], ending, self.rewards * weight)
+        return Dynamics(rows, rewards, problem.discount, problem.available, problem.terminal)

@@ -11,16 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-Key = tuple[Array, Array]  # two uint32 words, each of any shape
+Key = Any  # two uint32 words, each of any shape
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 
 
-def key_words(key: Array) -> Key:
-    """Our key from any of JAX's."""
-    words = jax.random.bits(key, (2,), "uint32")
-    return words[0], words[1]
+def key_words(key: Array) -> Array:
+    """Our two words from any of JAX's keys."""
+    return jax.random.bits(key, (2,), "uint32")
 
 
 @jax.jit

@@ -1,93 +1,71 @@
-"""The linear systems of policy evaluation."""
+"""Dense linear systems that need no pivoting."""
 
-import math
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..mdp.dynamics import indices
+from .lockstep import across_runs, repeat
 
 # Elimination across runs beats one LAPACK call per matrix up to these sizes.
 _LARGEST_ALONE, _LARGEST_IN_BATCH = 8, 48
 
 
-def evaluate(transitions: Array, discount: Array, rewards: Array) -> tuple[Array, Array]:
-    """Solve (I − γP) V = r in the form V = relative + gain / (1−γ), for several r at once.
-
-    The last state's relative value is 0. Unlike V, the relative values stay small and accurate
-    as γ nears 1, and gaps, spans and variances depend on nothing else.
-
-    Args:
-        transitions: P, [S,S,...].
-        discount: γ, [...].
-        rewards: [S,M,...], one column for each right-hand side.
-
-    Returns:
-        relative [S,M,...] and gain [M,...].
-    """
-    states = len(transitions)
-    index = indices(states, discount.ndim)
-    system = (index[:, None] == index[None]) - discount[None, None] * transitions
-    last = index == states - 1
-    # I − γP is diagonally dominant and the column of ones comes last, so no pivoting is needed.
-    solution = solve_system(jnp.where(last[None], 1, system), rewards)
-    return jnp.where(last[:, None], 0, solution), solution[-1]
-
-
-def evaluate_from(
-    reference: Array, transitions: Array, discount: Array, rewards: Array
-) -> tuple[Array, Array]:
-    """`evaluate`, with the relative value 0 in the state `reference` [...] and not in the last."""
-    index, last = indices(len(transitions), reference.ndim), len(transitions) - 1
-    swap = jnp.where(
-        index == last, reference[None], jnp.where(index == reference[None], last, index)
-    )
-    transitions = jnp.take_along_axis(
-        jnp.take_along_axis(transitions, swap[:, None], 0), swap[None], 1
-    )
-    relative, gain = evaluate(transitions, discount, jnp.take_along_axis(rewards, swap[:, None], 0))
-    return jnp.take_along_axis(relative, swap[:, None], 0), gain
-
-
-def evaluate_by_sweeps(transitions: Array, discount: Array, rewards: Array) -> tuple[Array, Array]:
-    """`evaluate` for one model, outside derivatives. A chain that mixes fast needs no LU.
-
-    Sweeps go on while each cuts the residual to a third, and count only if it reaches rounding.
-    """
-    eps, tiny = jnp.finfo(rewards.dtype).eps, jnp.finfo(rewards.dtype).tiny
-
-    def sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        relative, _, error, _ = carry
-        values = rewards + discount * jnp.matmul(transitions, relative, precision="highest")
-        scale = abs(rewards).max() + abs(relative).max()
-        residual = abs(values - values[-1:] - relative).max()
-        return values - values[-1:], values[-1], residual / (scale + tiny) / eps, error
-
-    start: tuple[Array, ...] = 0 * rewards, rewards[-1], 10 / eps + 0 * discount, jnp.inf + discount
-    *found, error, _ = lax.while_loop(lambda c: (c[2] > 1) & (3 * c[2] < c[3]), sweep, start)
-    return lax.cond(
-        error <= 2, lambda: tuple(found), lambda: evaluate(transitions, discount, rewards)
-    )
-
-
+@jax.custom_jvp
 def solve_system(system: Array, right: Array) -> Array:
-    """Solve `system` [N,N,...] for `right` [N,M,...]. The system must need no pivoting."""
-    states = len(system)
-    runs = jnp.broadcast_shapes(system.shape[2:], right.shape[2:])
-    system, right = (jnp.broadcast_to(x, x.shape[:2] + runs) for x in (system, right))
-    if states > (_LARGEST_IN_BATCH if math.prod(runs) >= 8 else _LARGEST_ALONE):
-        pair = [jnp.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0) for x in (system, right)]
-        solution = lax.platform_dependent(*pair, cpu=_one_by_one, default=jnp.linalg.solve)
-        return jnp.moveaxis(solution, 0, -1).reshape(right.shape)
-
-    def eliminate(k: Array, table: Array) -> Array:
-        row = (table[k] / table[k, k][None])[None]
-        return jnp.where(indices(states, table.ndim - 1) == k, row, table - table[:, k, None] * row)
-
-    return lax.fori_loop(0, states, eliminate, jnp.concatenate([system, right], axis=1))[:, states:]
+    """Solve `system` [N,N] for `right` [N,M]. Safe under `vmap` on any number of threads."""
+    return _by_size(system, right)
 
 
-def _one_by_one(systems: Array, rights: Array) -> Array:
+@solve_system.defjvp
+def _solve_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (system, right), (system_change, right_change) = primals, tangents
+    solution = solve_system(system, right)
+    change = right_change - _times(system_change, solution)
+    return solution, lax.custom_linear_solve(
+        lambda x: _times(system, x),
+        change,
+        lambda _, b: _by_size(system, b),
+        lambda _, b: _by_size(system.T, b),
+    )
+
+
+def _times(system: Array, columns: Array) -> Array:
+    if columns.shape[1] == 1:
+        return (system * columns.T).sum(1, keepdims=True)
+    return jnp.matmul(system, columns, precision="highest")
+
+
+@jax.custom_batching.custom_vmap
+def _by_size(system: Array, right: Array) -> Array:
+    return (_eliminate if len(system) <= _LARGEST_ALONE else jnp.linalg.solve)(system, right)
+
+
+@_by_size.def_vmap
+def _in_batch(size: int, batched: list[bool], *arguments: Array) -> tuple[Array, bool]:
+    parts = zip(arguments, batched, strict=True)
+    pair = [x if mapped else jnp.broadcast_to(x, (size, *x.shape)) for x, mapped in parts]
+    if pair[0].shape[1] <= (_LARGEST_IN_BATCH if size >= 8 else _LARGEST_ALONE):
+        solution = across_runs(_eliminate)(*(jnp.moveaxis(x, 0, -1) for x in pair))
+        return jnp.moveaxis(solution, -1, 0), True
+
     # A batched LAPACK call waits for XLA's thread pool from inside it. With one such call in
     # flight on every core, nothing is left to do the work, and the process hangs.
-    return lax.map(lambda pair: jnp.linalg.solve(*pair), (systems, rights))
+    def one_by_one(*pair: Array) -> Any:
+        return lax.map(lambda one: _by_size(*one), pair)
+
+    return lax.platform_dependent(*pair, cpu=one_by_one, default=jnp.linalg.solve), True
+
+
+def _eliminate(system: Array, right: Array) -> Array:
+    """Gauss-Jordan elimination."""
+    size = len(system)
+
+    def clear_column(k: Array, table: Array) -> Array:
+        row = lax.dynamic_index_in_dim(table, k, 0, allow_negative_indices=False)
+        column = lax.dynamic_index_in_dim(table, k, 1, allow_negative_indices=False)
+        row = row / lax.dynamic_index_in_dim(row, k, 1, allow_negative_indices=False)
+        return jnp.where(jnp.arange(size, dtype="int32")[:, None] == k, row, table - column * row)
+
+    return repeat(size, clear_column, jnp.concatenate([system, right], axis=1))[:, size:]

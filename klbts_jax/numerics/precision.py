@@ -1,4 +1,4 @@
-"""Results in the caller's precision that lose nothing to it on the way."""
+"""The working precision, and results that lose nothing to it on the way."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,9 +7,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..mdp.checks import is_traced
-
 T = TypeVar("T")
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any of the values is known only at run time, under `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def count_dtype() -> np.dtype:
+    """Counts are exact: float64 in 64-bit mode, where it is faster than int64, and else int32."""
+    return np.dtype("float64" if jax.dtypes.canonicalize_dtype(float) == "float64" else "int32")
+
+
+def count_limit() -> int:
+    """The largest total that `count_dtype` holds exactly."""
+    return 2**53 - 1 if count_dtype() == "float64" else 2**31 - 1
 
 
 def precisely(function: Callable[..., T], *arguments: Any) -> T:

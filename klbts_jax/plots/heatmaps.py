@@ -11,8 +11,8 @@ from matplotlib.colors import CenteredNorm, LogNorm
 from ..bounds.characteristic.bracket import characteristic_time
 from ..bounds.explicit.hardness import as_allocation, optimal_allocation, upper_bound
 from ..errors import InputError
-from ..mdp.dynamics import reward_width
-from ..mdp.model import MDP, sampled_pairs, single
+from ..mdp.model import MDP, single
+from ..mdp.problem import reward_width, sampled_pairs
 from ..mdp.solution import solve
 from .canvas import axes
 
@@ -47,7 +47,9 @@ def sensitivity(mdp: MDP, ax: Axes | None = None) -> Axes:
     """
     bound = _finite_bound(mdp)
     with jax.enable_x64():
-        gradient = jax.device_get(jax.grad(upper_bound)(jax.tree.map(np.float64, single(mdp))))
+        gradient = jax.device_get(
+            jax.grad(upper_bound)(jax.tree.map(np.float64, single(mdp).dense()))
+        )
     slopes, possible = gradient.transitions, np.asarray(mdp.transitions) > 0
     steepest = slopes.max(2) - slopes.min(2, where=possible, initial=np.inf)
     tables = {

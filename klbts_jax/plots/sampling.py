@@ -6,10 +6,10 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from ..algorithms.status import Status
 from ..bounds.explicit.hardness import as_weights
 from ..errors import InputError, as_count
 from ..mdp.checks import Names
+from ..simulation.status import Status
 from ..sweeps import budget
 from .canvas import axes
 from .series import COLOURS, SIZE, algorithm_name, by_algorithm, choose, finish, key, left_out

@@ -1,30 +1,26 @@
 """Many runs on one instance, cut into chunks for the cores and devices."""
 
-import collections
 import functools
-import importlib
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
-from threadpoolctl import ThreadpoolController
 
 from ..algorithms.protocol import Algorithm
-from ..algorithms.status import Status
 from ..errors import InputError, as_count, as_delta
 from ..mdp.model import MDP, single
 from ..mdp.solution import policy_losses, solve
 from ..numerics.bits import key_words
-from .inputs import MAX_ROUNDS, Job, prepare
-from .loop import Run, run_together, widest_chunk
+from .inputs import MAX_ROUNDS, Inputs, prepare
+from .loop import run_together, widest_chunk
+from .results import Run
+from .status import Status
+from .threads import default_threads
 
-T = TypeVar("T")
 MAX_RESULT_BYTES = 2**34
 
 
@@ -70,19 +66,19 @@ class Batch:
             raise InputError("give at least one delta")
         self._mdp, self._log_confidences = single(mdp), -np.log([as_delta(d) for d in deltas])
         with jax.enable_x64():
-            self._job = prepare(mdp, deltas[0], algorithm, max_samples, max_rounds)
+            self._inputs = prepare(mdp, deltas[0], algorithm, max_samples, max_rounds)
             self._gaps = np.asarray(solve(mdp).gaps)
-            self.tolerance = float(self._job.algorithm.tolerance)
-        budget = np.asarray(self._job.budget)
+            self.tolerance = float(self._inputs.task.algorithm.tolerance)
+        budget = np.asarray(self._inputs.task.budget)
         self._budgets = np.full(len(deltas), budgets or budget, budget.dtype).clip(max=budget)
         self.size = len(deltas) * self.runs
         self._devices = tuple(jax.local_devices())
         # Few widths, so that another number of runs seldom compiles anew.
         share = -(-self.size // (len(self._devices) * default_threads()))
         widths = [width for width in (1, 16, 128, 1024, 2**14) if width >= share]
-        width = min([*widths, widest_chunk(self._job)])
+        width = min([*widths, widest_chunk(*mdp.rewards.shape)])
         # A multiple of every default chunk size, and so the same on hosts with other cores.
-        self.widest = len(self._devices) * widest_chunk(self._job)
+        self.widest = len(self._devices) * widest_chunk(*mdp.rewards.shape)
         self.chunk_size = len(self._devices) * (
             width if chunk_size is None else as_count("chunk_size", chunk_size)
         )
@@ -98,7 +94,7 @@ class Batch:
         which, run = np.divmod(np.resize(np.asarray(entries), self.chunk_size), self.runs)
         lanes = run.astype("uint32"), self._log_confidences[which], self._budgets[which], used
         with jax.enable_x64():
-            result = jax.device_get(_chunk(self._devices, trace)(self.seed, self._job, *lanes))
+            result = jax.device_get(_chunk(self._devices, trace)(self.seed, self._inputs, *lanes))
             loss = np.zeros(self.chunk_size)
             if np.take_along_axis(self._gaps, result.policy, 1)[:, used].any():
                 loss = np.asarray(policy_losses(self._mdp, self._gaps, result.policy))
@@ -108,14 +104,14 @@ class Batch:
 
 @functools.cache
 def _chunk(devices: tuple[Any, ...], trace: int) -> Callable[..., Run]:
-    def chunk(seed: Array, job: Job, *lanes: Array) -> Run:
+    def chunk(seed: Array, inputs: Inputs, *lanes: Array) -> Run:
         run, log_confidence, budget, used = lanes
         root = jax.random.key(seed, impl="threefry2x32")
-        key = jax.vmap(lambda i: key_words(jax.random.fold_in(root, i)))(run)
-        job = jax.tree.map(lambda x: x[..., None], job)
-        status = jnp.where(used, job.status, jnp.int8(Status.INVALID))
-        problem = job.problem._replace(log_confidence=log_confidence)
-        return run_together(key, job._replace(problem=problem, budget=budget, status=status), trace)
+        key = jax.vmap(lambda i: key_words(jax.random.fold_in(root, i)), out_axes=-1)(run)
+        source, task, status = jax.tree.map(lambda x: x[..., None], inputs)
+        problem = task.problem._replace(log_confidence=log_confidence)
+        task = task._replace(problem=problem, budget=budget, key=key)
+        return run_together(Inputs(source, task, jnp.where(used, status, Status.INVALID)), trace)
 
     # Chunks keep the cores busy. Splitting a small kernel between them only makes it wait.
     unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
@@ -123,48 +119,15 @@ def _chunk(devices: tuple[Any, ...], trace: int) -> Callable[..., Run]:
     if len(devices) == 1:
         return compiled(chunk)
 
-    def sharded(*inputs: Any) -> Run:
+    def sharded(*arguments: Any) -> Run:
         shared, split = PartitionSpec(), PartitionSpec("runs")
-        shapes = jax.eval_shape(chunk, *inputs)
+        shapes = jax.eval_shape(chunk, *arguments)
         return jax.shard_map(
             chunk,
             mesh=Mesh(devices, ("runs",)),
             in_specs=(shared, shared, split, split, split, split),
             out_specs=jax.tree.map(lambda x: PartitionSpec(*[None] * (x.ndim - 1), "runs"), shapes),
             check_vma=False,
-        )(*inputs)
+        )(*arguments)
 
     return compiled(sharded)
-
-
-def default_threads() -> int:
-    """Enough threads to keep every core busy. An accelerator needs only one."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max((cores or 1) // jax.local_device_count(), 1) if jax.default_backend() == "cpu" else 1
-
-
-def in_parallel(
-    work: Callable[[Any], T], tasks: Iterable[Any], threads: int | None = None
-) -> Iterator[T]:
-    """`work` on each task, in order. Only a few run ahead, so memory and Ctrl-C stay prompt."""
-    threads = default_threads() if threads is None else as_count("threads", threads)
-    # The chunks use every core, and LAPACK's own threads would spin against them.
-    pool, limit = ThreadPoolExecutor(threads), _native_threads().limit(limits=1, user_api="blas")
-    try:
-        waiting: collections.deque[Any] = collections.deque()
-        for task in tasks:
-            waiting.append(pool.submit(work, task))
-            if len(waiting) > 4 * threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-        limit.restore_original_limits()
-
-
-@functools.cache
-def _native_threads() -> ThreadpoolController:
-    # JAX calls SciPy's LAPACK, which must be loaded before it can be found.
-    importlib.import_module("scipy.linalg")
-    return ThreadpoolController()

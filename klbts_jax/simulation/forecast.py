@@ -1,17 +1,21 @@
 """How many samples an algorithm will need, without drawing any."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from ..algorithms.protocol import Algorithm
-from ..algorithms.status import Status
 from ..mdp.model import MDP
-from .inputs import MAX_ROUNDS, Job, prepare
-from .loop import Run, run_together
+from ..mdp.statistics import Statistics
+from .inputs import MAX_ROUNDS, Inputs, prepare
+from .round import Round, Task, advance, opening
 from .run import DEFAULT_ALGORITHM
+from .simulator import frequencies
+from .status import Status
 
 
 def forecast(mdp: MDP, delta: float, algorithm: Algorithm = DEFAULT_ALGORITHM) -> float:
@@ -24,17 +28,40 @@ def forecast(mdp: MDP, delta: float, algorithm: Algorithm = DEFAULT_ALGORITHM) -
     1100.0
     """
     with jax.enable_x64():
-        job = prepare(mdp, delta, algorithm, None, MAX_ROUNDS)
-        if job.status != Status.RUNNING:
+        inputs = prepare(mdp, delta, algorithm, None, MAX_ROUNDS)
+        if np.asarray(inputs.status) != Status.RUNNING:
             return math.inf
-        result = _without_noise(job)
-        return float(result.samples[0]) if result.stopped[0] else math.inf
+        return stopping_time(*_from_the_start(inputs))
 
 
 @jax.jit
-def _without_noise(job: Job) -> Run:
-    def mean(key: object, stream: Array, count: Array, probability: Array) -> Array:
-        return count * probability
+def carry_on(
+    task: Task, last: Round, seen: Statistics, visits: Array, rounds: Any
+) -> tuple[Round, Array]:
+    """Up to `rounds` steps from the counts `visits` [S,A] on, at the frequencies of `seen`.
 
-    word = jnp.zeros(1, "uint32")
-    return run_together((word, word), jax.tree.map(lambda x: x[..., None], job), split=mean)
+    A live job takes one step, on the counts that it has. Gives the last step and its counts.
+    """
+
+    def one_round(carry: tuple[Round, Array, Array]) -> tuple[Round, Array, Array]:
+        before, visits, count = carry
+        visits = visits + jnp.where(count > 0, before.decision.request, 0)
+        return advance(task, before, seen.scaled_to(visits)), visits, count + 1
+
+    def going(carry: tuple[Round, Array, Array]) -> Array:
+        return (carry[2] == 0) | ((carry[2] < rounds) & (carry[0].status == Status.RUNNING))
+
+    return lax.while_loop(going, one_round, (last, visits, jnp.int32(0)))[:2]
+
+
+def stopping_time(last: Round, visits: Array) -> float:
+    """The total of `visits` if the round `last` stopped, and otherwise infinity."""
+    stopped = np.asarray(last.status) == Status.STOPPED
+    return float(np.sum(np.asarray(visits))) if stopped else math.inf
+
+
+@jax.jit
+def _from_the_start(inputs: Inputs) -> tuple[Round, Array]:
+    source, task, _ = inputs
+    first, seen = opening(task), frequencies(source, task)
+    return carry_on(task, first, seen, first.decision.request, task.max_rounds)

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..algorithms.composing import Compose, RuleBased
 from ..algorithms.protocol import Algorithm
-from ..algorithms.rules import Compose, RuleBased
 from ..errors import InputError
-from ..mdp.dynamics import reward_width
 from ..mdp.model import MDP
+from ..mdp.problem import reward_width
 from ..mdp.solution import solve
 from .forecast import forecast
 from .inputs import MAX_ROUNDS

@@ -12,9 +12,12 @@ from ..algorithms.klbts import KLBTS
 from ..algorithms.protocol import Algorithm
 from ..errors import InputError, as_count
 from ..mdp.model import MDP
-from ..numerics.bits import Key, key_words
-from .inputs import MAX_ROUNDS, Job, prepare
-from .loop import Run, run_together, widest_chunk
+from ..numerics.bits import key_words
+from ..numerics.precision import is_traced
+from .inputs import MAX_ROUNDS, Inputs, prepare
+from .loop import run_together, widest_chunk
+from .results import Run
+from .status import Status
 
 DEFAULT_ALGORITHM = KLBTS()
 _DEFAULT_TRACE = 128
@@ -50,39 +53,40 @@ def run(
     ):
         raise InputError("key must be one jax.random.key(seed); map over several with jax.vmap")
     length = _DEFAULT_TRACE if trace is True else as_count("trace", trace, 0)
-    return _run(key, prepare(mdp, delta, algorithm, max_samples, max_rounds), length)
+    result = _run(key, prepare(mdp, delta, algorithm, max_samples, max_rounds), length)
+    return result if is_traced(result) else result._replace(status=Status(int(result.status)))
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _run(key: Array, job: Job, trace: int) -> Run:
-    inputs = jax.tree.map(lambda x: x[None], (key_words(key), lax.stop_gradient(job)))
+def _run(key: Array, inputs: Inputs, trace: int) -> Run:
+    inputs = inputs._replace(task=inputs.task._replace(key=key_words(key)))
+    inputs = jax.tree.map(lambda x: x[None], lax.stop_gradient(inputs))
     return jax.tree.map(lambda x: x[0], _run_many(trace)(inputs))
 
 
 @functools.cache
-def _run_many(trace: int) -> Callable[[tuple[Key, Job]], Run]:
+def _run_many(trace: int) -> Callable[[Inputs], Run]:
     """Runs on a leading axis, of length 1 for shared inputs. Each `vmap` lengthens that axis."""
 
     @jax.custom_batching.custom_vmap
-    def many(inputs: tuple[Key, Job]) -> Run:
+    def many(inputs: Inputs) -> Run:
         total = _length(inputs)
-        chunks = -(-total // widest_chunk(jax.tree.map(lambda x: x[0], inputs[1])))
+        chunks = -(-total // widest_chunk(*inputs.task.problem.available.shape[1:]))
         width = -(-total // chunks)
 
         def chunk(index: Array) -> Run:
-            key, job = jax.tree.map(
+            own = jax.tree.map(
                 lambda x: jnp.moveaxis(x if len(x) == 1 else x[index], 0, -1), inputs
             )
-            result = run_together(
-                jax.tree.map(lambda x: jnp.broadcast_to(x, width), key), job, trace
-            )
+            task = own.task._replace(key=jnp.broadcast_to(own.task.key, (2, width)))
+            result = run_together(own._replace(task=task), trace)
             return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), result)
 
         index = jnp.arange(chunks * width).clip(max=total - 1).reshape(chunks, width)
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:total], lax.map(chunk, index))
 
     @many.def_vmap
-    def _(outer: int, batched: list[Any], inputs: tuple[Key, Job]) -> tuple[Run, Run]:
+    def _(outer: int, batched: list[Any], inputs: Inputs) -> tuple[Run, Run]:
         inputs = jax.tree.map(lambda x, mapped: x if mapped else x[None], inputs, batched[0])
         inner = max(x.shape[1] for x in jax.tree.leaves(inputs))
 

@@ -7,27 +7,16 @@ import numpy as np
 import xarray as xr
 
 from ..algorithms.protocol import Algorithm
-from ..algorithms.status import Status
 from ..errors import InputError
 from ..mdp.model import MDP
 from ..progress import progress_bar
-from .batch import Batch, check_result_size, in_parallel
+from .batch import Batch, check_result_size
 from .inputs import MAX_ROUNDS
 from .prospects import refuse_hopeless
+from .results import SCHEMA, VARIABLES, status_attributes
 from .run import DEFAULT_ALGORITHM
+from .threads import in_parallel
 
-# Each variable's dimensions after `run`.
-VARIABLES: dict[str, tuple[str, ...]] = {
-    "samples": (),
-    "stopped": (),
-    "status": (),
-    "correct": (),
-    "loss": (),
-    "loss_bound": (),
-    "rounds": (),
-    "policy": ("state",),
-}
-_DETAILS = {"visits": ("state", "action"), "contenders": ("state", "action")}
 _MAX_TRACE_ENTRIES = 2**27
 
 
@@ -71,7 +60,7 @@ def simulate(
     limits: dict[str, Any] = {"max_samples": max_samples, "max_rounds": max_rounds}
     batch = Batch(mdp, deltas, runs, seed, algorithm, chunk_size=chunk_size, **limits)
     refuse_hopeless(mdp, deltas, algorithm, **limits)
-    variables = VARIABLES | (_DETAILS if details else {})
+    variables = {name: dims for name, (dims, _) in SCHEMA.items() if details or name in VARIABLES}
     check_result_size(batch.size * (40 + 4 * mdp.num_states + 9 * details * mdp.rewards.size))
     columns: dict[str, np.ndarray] = {}
     with progress_bar(batch.size, "runs", progress) as bar:
@@ -107,12 +96,6 @@ def simulate(
     )
     results.status.attrs = status_attributes()
     return results if several else results.isel(delta=0)
-
-
-def status_attributes() -> dict[str, Any]:
-    """The names of the status codes, by the CF convention for flags."""
-    meanings = " ".join(status.name.lower() for status in Status)
-    return {"flag_values": np.array(list(Status), "int8"), "flag_meanings": meanings}
 
 
 def _traces(batch: Batch, rounds: int, pairs: int, threads: int | None) -> dict[str, np.ndarray]:

@@ -1,15 +1,22 @@
 """Samples of a known MDP, a whole request at a time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..mdp.dynamics import indices, rescaled, unit_tables
+from ..mdp.dynamics import unit_dynamics
 from ..mdp.model import MDP
-from ..mdp.statistics import Statistics, count_dtype
+from ..mdp.problem import rescaled
+from ..mdp.rows import Rows
+from ..mdp.statistics import Statistics
+from ..numerics.binomial import binomial
 from ..numerics.bits import Key
+from ..numerics.precision import count_dtype
+from .round import Task
 
 Binomial = Callable[[Key, Array, Array, Array], Array]
 
@@ -22,7 +29,8 @@ class Simulator(NamedTuple):
     """
 
     shares: Array  # [K,P,...] an outcome's probability, given that no earlier one came
-    next_states: Array  # [K,P,...]
+    slots: Array  # [K,P,...] where the statistics count it
+    next_states: Array | None  # [S,A,slots,...] or None if there is a slot for every state
     first: Array  # [...] the first outcome that some pair can have
     # [K,P,...] each outcome's reward in [0,1]. None where rewards are drawn apart from next
     # states: the last row of `shares` then holds the Bernoulli means.
@@ -31,16 +39,21 @@ class Simulator(NamedTuple):
 
 def simulator(mdp: MDP, joint_rewards: bool) -> Simulator:
     """The table for one MDP."""
-    model = unit_tables(mdp)
-    rows, means = model.transitions, model.rewards[..., None].clip(0, 1)
-    targets = jnp.broadcast_to(jnp.arange(mdp.num_states, dtype="int32"), rows.shape)
+    model = unit_dynamics(mdp)
+    (rows, listed, _), means = model.rows, model.rewards[..., None].clip(0, 1)
+    targets = jnp.broadcast_to(jnp.arange(rows.shape[2], dtype="int32"), rows.shape)
     paid: Array | None = None
     if mdp.outcomes is not None:
         rows, targets, paid = mdp.outcomes
         paid = rescaled(paid, mdp.reward_range).clip(0, 1)
-    elif mdp.reward_model == "exact":
+    if listed is not None:
+        # In order, a next state that repeats is counted in the first of its slots.
+        ordered = jnp.sort(listed)
+        find = jax.vmap(jax.vmap(partial(jnp.searchsorted, method="scan_unrolled")))
+        targets, listed = find(ordered, listed).astype("int32"), ordered
+    if mdp.reward_model == "exact":
         paid = jnp.broadcast_to(means, rows.shape)
-    elif joint_rewards:
+    elif mdp.reward_model == "bernoulli" and joint_rewards:
         paid = jnp.concatenate([jnp.ones_like(rows), jnp.zeros_like(rows)], -1)
         rows, targets = (
             jnp.concatenate([rows * means, rows * (1 - means)], -1),
@@ -58,7 +71,8 @@ def simulator(mdp: MDP, joint_rewards: bool) -> Simulator:
         (rows / lax.cumsum(rows, reverse=True)).at[-1].set(means.ravel() if paid is None else 1)
     )
     first = (rows > 0).any(1).argmax().astype("int32")
-    return Simulator(shares, arranged(targets), first, None if paid is None else arranged(paid))
+    paid = None if paid is None else arranged(paid)
+    return Simulator(shares, arranged(targets), listed, first, paid)
 
 
 class Tally(NamedTuple):
@@ -75,13 +89,19 @@ def no_draws(source: Simulator, shape: tuple[int, ...]) -> Tally:
 
 
 def draw(
-    key: Key, source: Simulator, request: Array, tally: Tally, joint_rewards: bool, split: Binomial
+    key: Key,
+    source: Simulator,
+    request: Array,
+    tally: Tally,
+    joint_rewards: bool,
+    split: Binomial = binomial,
 ) -> tuple[Tally, Statistics]:
     """Take `request` [S,A,R] more samples, with one multinomial draw for each pair."""
-    states, _, runs = request.shape
+    runs, slots = request.shape[2], len(request)
+    slots = slots if source.next_states is None else source.next_states.shape[2]
     visits, asked = tally.visits + request, request.reshape(-1, runs)
     last = len(source.shares) - 1
-    cell = indices(asked.size, 0).reshape(asked.shape)
+    cell = jnp.arange(asked.size, dtype="int32").reshape(asked.shape)
 
     def one_outcome(k: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         left, unplaced, draws, sums = carry
@@ -93,30 +113,45 @@ def draw(
         count = jnp.where(rewarding, unplaced, draws[k])
         reward = rewarding if source.rewards is None else source.rewards[k]
         paid = (draws[k].astype(float) * reward).ravel()
-        place = (source.next_states[k] * asked.size + cell).ravel()
+        place = (source.slots[k] * asked.size + cell).ravel()
 
-        def by_next_state(table: Array, amounts: Array) -> Array:
+        def by_slot(table: Array, amounts: Array) -> Array:
             return table.at[place].add(
                 amounts, mode="promise_in_bounds", wrap_negative_indices=False
             )
 
-        totals = [by_next_state(sums[0], count.ravel()), sums[1] + paid]
+        totals = [by_slot(sums[0], count.ravel()), sums[1] + paid]
         if joint_rewards:
             totals += [
-                by_next_state(sums[2], paid),
+                by_slot(sums[2], paid),
                 sums[3] + paid * jnp.broadcast_to(reward, cell.shape).ravel(),
             ]
         return left - drawn, unplaced - count, draws, totals
 
-    # Flat tables with the next state outermost: dense rows then write to neighbouring memory.
-    sums = [jnp.zeros(states * asked.size, visits.dtype), jnp.zeros(asked.size)]
+    # Flat tables with the slot outermost: dense rows then write to neighbouring memory.
+    sums = [jnp.zeros(slots * asked.size, visits.dtype), jnp.zeros(asked.size)]
     sums += [jnp.zeros(table.shape) for table in sums] if joint_rewards else []
     start = asked, visits.reshape(asked.shape), tally.draws, sums
     _, _, draws, sums = lax.fori_loop(source.first.min(), jnp.int32(last + 1), one_outcome, start)
     shaped = [
         table.reshape(visits.shape)
         if i % 2
-        else jnp.moveaxis(table.reshape(states, *visits.shape), 0, 2)
+        else jnp.moveaxis(table.reshape(slots, *visits.shape), 0, 2)
         for i, table in enumerate(sums)
     ]
-    return Tally(visits, draws), Statistics(visits, *shaped)
+    return Tally(visits, draws), Statistics(
+        visits, Rows(shaped[0], source.next_states), *shaped[1:]
+    )
+
+
+def frequencies(source: Simulator, task: Task) -> Statistics:
+    """For one run, the statistics to expect from one sample of each pair."""
+
+    def mean(key: Key, stream: Array, count: Array, probability: Array) -> Array:
+        return count * probability
+
+    source = jax.tree.map(lambda x: x[..., None], source)
+    ones = jnp.ones((*task.problem.available.shape, 1))
+    start = no_draws(source, ones.shape)
+    _, expected = draw(task.key, source, ones, start, task.algorithm.joint_rewards, mean)
+    return jax.tree.map(lambda x: x[..., 0], expected)

@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from ..algorithms.status import Status
 from ..errors import InputError
-from ..mdp.checks import is_traced
-from .loop import Run
+from ..numerics.precision import is_traced
+from .results import Run
+from .status import Status
 
 QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
 _OF_ERRORS = "errors", "error_rate", "error_low", "error_high"

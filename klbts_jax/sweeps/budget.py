@@ -2,7 +2,7 @@
 
 import xarray as xr
 
-from ..algorithms.status import Status
+from ..simulation.status import Status
 from ..simulation.summary import rate_interval, require
 
 

@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..formats.atomic import replacing
 from ..formats.versions import check_version
 from ..mdp.model import MDP
-from ..simulation.simulate import VARIABLES, status_attributes
+from ..simulation.results import VARIABLES, status_attributes
 from .plan import Plan
 from .records import Table
 

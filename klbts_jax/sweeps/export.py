@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..algorithms.status import Status
 from ..errors import InputError
 from ..formats.atomic import check_replaceable, check_writable, output_path, replacing
 from ..formats.cells import escape
-from ..simulation.simulate import VARIABLES
+from ..simulation.results import VARIABLES
+from ..simulation.status import Status
 from ..simulation.summary import require, summarize
 from .budget import error_probability
 

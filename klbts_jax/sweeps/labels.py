@@ -12,14 +12,15 @@ from typing import Any
 import jax
 
 from ..algorithms.baselines import NeverStopping
+from ..algorithms.composing import Compose, RuleBased
 from ..algorithms.names import named_algorithm
 from ..algorithms.protocol import Algorithm, as_algorithm
-from ..algorithms.rules import Compose, RuleBased, SamplingRule
+from ..algorithms.rules import SamplingRule
 from ..errors import InputError, as_number
 from ..formats.loading import load
 from ..formats.specs import FAMILIES
-from ..mdp.checks import is_traced
 from ..mdp.model import MDP, single
+from ..numerics.precision import is_traced
 
 MAX_INSTANCES = 100_000
 _RANGE = re.compile(r"(?<==)\s*([0-9]{1,20})\.\.([0-9]{1,20})\s*(?=,|$)")
@@ -52,7 +53,7 @@ def expand(instance: str) -> list[str]:
 
 def labelled_instances(instances: Any, **reading: Any) -> dict[str, MDP]:
     """Checked MDPs. A name or a path is its own label, and an MDP goes by its place in the list."""
-    if isinstance(instances, MDP) and instances.transitions.ndim == 4:
+    if isinstance(instances, MDP) and instances.rewards.ndim == 3:
         batch = jax.device_get(instances)
         instances = [jax.tree.map(itemgetter(i), batch) for i in range(len(batch.rewards))]
     if not isinstance(instances, Mapping):

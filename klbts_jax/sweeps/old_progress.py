@@ -5,9 +5,9 @@ import math
 import jax
 import numpy as np
 
-from ..algorithms.status import Status
 from ..errors import InputError
 from ..mdp.solution import solve
+from ..simulation.status import Status
 from .journal import Progress
 from .plan import Plan, Signature
 from .records import Table

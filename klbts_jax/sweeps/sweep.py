@@ -13,8 +13,9 @@ from ..bounds.characteristic.bracket import characteristic_time
 from ..errors import InputError, as_count
 from ..formats.atomic import output_path
 from ..progress import progress_bar
-from ..simulation.batch import Batch, in_parallel
+from ..simulation.batch import Batch
 from ..simulation.inputs import MAX_ROUNDS
+from ..simulation.threads import in_parallel
 from .dataset import release
 from .hosts import exchange, gathered, together
 from .plan import Plan

@@ -1,6 +1,5 @@
 import cvxpy as cp
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +8,9 @@ from scipy.optimize import linprog
 import klbts_jax as kb
 from klbts_jax.algorithms.bespoke_programme import Programme, plan
 from klbts_jax.algorithms.names import named_algorithm
-from klbts_jax.mdp.dynamics import unit_tables
+from klbts_jax.mdp.dynamics import unit_dynamics
 from klbts_jax.mdp.solution import optimum
+from klbts_jax.numerics.lockstep import across_runs
 from klbts_jax.simulation.inputs import prepare
 
 from .. import reference
@@ -67,9 +67,11 @@ def first_spread(mdp):
 
 @jax.jit
 def planned(mdp, errors):
-    model = jax.tree.map(lambda x: jnp.stack([x] * len(errors), -1), unit_tables(mdp))
-    confidence = jnp.full_like(errors, np.log(16 * mdp.rewards.size / DELTA))
-    return plan(Programme(model, optimum(model), errors, confidence), errors > 0)
+    model, confidence = unit_dynamics(mdp), np.log(16 * mdp.rewards.size / DELTA)
+    best = optimum(model)
+    return across_runs(lambda error: plan(Programme(model, best, error, confidence), error > 0))(
+        errors
+    )
 
 
 def check_plans(mdp, halvings):
@@ -203,7 +205,7 @@ def test_one_action_stops_at_once():
 
 def test_the_default_accuracy_needs_a_true_mdp():
     job = prepare(CLOSE, DELTA, kb.KLBTS(), None, 1)
-    problem = jax.tree.map(lambda x: x[..., None], job.problem)
+    problem = job.task.problem
     with pytest.raises(kb.InputError, match="needs the true MDP"):
         kb.Bespoke().init(problem)
     assert kb.Bespoke(0.1).init(problem)[1].sum() == pytest.approx(first_spread(CLOSE), abs=4)

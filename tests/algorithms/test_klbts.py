@@ -6,8 +6,9 @@ import pytest
 
 import klbts_jax as kb
 from klbts_jax.algorithms import tracking
-from klbts_jax.algorithms.protocol import Problem
+from klbts_jax.mdp.problem import Problem
 from klbts_jax.mdp.statistics import Statistics
+from klbts_jax.numerics.lockstep import across_runs
 
 from .. import reference
 from ..models import EASY, HARD, mean_samples
@@ -45,17 +46,15 @@ def test_the_stopping_statistic_and_allocation_match_the_reference(x64):
     p, r = reference.random_arrays(0, 4, 3)
     visits = rng.integers(5, 10**5, (20, 4, 3))
     arrivals, rewards = rng.multinomial(visits, p), rng.binomial(visits, r)
-    statistics = Statistics(
-        *(np.moveaxis(x, 0, -1).astype(float) for x in (visits, arrivals, rewards))
-    )
+    statistics = Statistics(1.0 * visits, kb.Rows(1.0 * arrivals), 1.0 * rewards)
     known = 0.8, np.ones((4, 3), bool), np.zeros(4, bool), [0.0, 1.0], np.log(100), False
-    problem = Problem(*(np.stack([x] * 20, -1) for x in known))
-    step = jax.jit(lambda *a: kb.KLBTS().step(a[0], kb.KLBTS().init(a[0])[0], a[1])[1])
+    problem = Problem(*(np.stack([x] * 20) for x in known))
+    step = jax.jit(jax.vmap(lambda *a: kb.KLBTS().step(a[0], kb.KLBTS().init(a[0])[0], a[1])[1]))
     decision = jax.device_get(step(problem, statistics))
     for i, n in enumerate(visits):
         model = arrivals[i] / n[..., None], rewards[i] / n, 0.8
         assert decision.statistic[i] == pytest.approx(reference.klbts_statistic(*model, n, 0.01))
-        np.testing.assert_allclose(decision.allocation[..., i], reference.best_allocation(*model))
+        np.testing.assert_allclose(decision.allocation[i], reference.best_allocation(*model))
 
 
 @pytest.mark.parametrize("kind", ["D", "C"])
@@ -69,8 +68,8 @@ def test_rounds_agree_with_tracking_one_sample_at_a_time(kind):
 
 def test_the_projection_is_nearest_in_the_max_norm(x64):
     weights = np.random.default_rng(0).dirichlet([0.3] * 12, 5).T
-    found = tracking.project(
-        weights.reshape(4, 3, 5), np.ones((4, 3, 5), bool), np.full((1, 1, 5), 0.04)
+    found = across_runs(tracking.project)(
+        weights.reshape(4, 3, 5), np.ones((4, 3, 5), bool), np.full(5, 0.04)
     )
     for start, end in zip(weights.T, np.reshape(found, (12, 5)).T, strict=True):
         x = cvxpy.Variable(12)

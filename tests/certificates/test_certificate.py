@@ -6,12 +6,13 @@ import pytest
 from scipy import optimize, special
 
 import klbts_jax as kb
-from klbts_jax.algorithms.protocol import Problem
-from klbts_jax.algorithms.rules import Estimate
 from klbts_jax.certificates.residual import advantages as certificate
 from klbts_jax.certificates.residual import radii
+from klbts_jax.mdp.estimate import Estimate
 from klbts_jax.mdp.evaluation import evaluate_policy
+from klbts_jax.mdp.problem import Problem
 from klbts_jax.mdp.statistics import Statistics
+from klbts_jax.numerics.lockstep import across_runs
 
 from .. import reference
 
@@ -99,7 +100,9 @@ def cases():
     known = (np.repeat(x[..., None], CASES, -1) for x in known)
     problem = Problem(discounts, *known, np.maximum(confidence, 0), np.ones(CASES, bool))
     policies = np.where(rng.random((CASES, 1)) < 0.3, rng.integers(0, A, (CASES, S)), -1)
-    inputs = problem, Statistics(*(np.moveaxis(x, 0, -1) for x in sums)), policies.T.astype("int32")
+    statistics = Statistics(*(np.moveaxis(x, 0, -1) for x in sums))
+    statistics = statistics._replace(counts=kb.Rows(statistics.counts))
+    inputs = problem, statistics, policies.T.astype("int32")
     return inputs, (p, r, discounts, values, gaps)
 
 
@@ -107,15 +110,16 @@ def violations(cases):
     """How often the loss bound fails, and how often a better action is out of contention."""
 
     @jax.jit
+    @across_runs
     def certify(problem, statistics, policy):
         estimate = Estimate(problem, statistics, problem.first_policy)
         policy = jax.numpy.where(policy < 0, estimate.best.policy, policy)
         estimate.best = evaluate_policy(estimate.model, policy)
         verdict = kb.ResidualStopping().verdict(estimate)
-        return policy.T, verdict.loss_bound, verdict.contenders.transpose(2, 0, 1)
+        return policy, verdict.loss_bound, verdict.contenders
 
     inputs, (p, r, discounts, values, gaps) = cases
-    policies, bounds, contenders = jax.device_get(certify(*inputs))
+    policies, bounds, contenders = (np.moveaxis(np.asarray(x), -1, 0) for x in certify(*inputs))
     own = np.array(
         [reference.policy_values(*case) for case in zip(p, r, discounts, policies, strict=True)]
     )

@@ -4,10 +4,12 @@ import jax
 import numpy as np
 from scipy import special
 
-from klbts_jax.algorithms.protocol import Problem
-from klbts_jax.algorithms.rules import Estimate
 from klbts_jax.certificates.residual import advantages as certificate
+from klbts_jax.mdp.estimate import Estimate
+from klbts_jax.mdp.problem import Problem
+from klbts_jax.mdp.rows import Rows
 from klbts_jax.mdp.statistics import Statistics
+from klbts_jax.numerics.lockstep import across_runs
 
 S, R = 5, 200
 
@@ -30,7 +32,8 @@ def test_step_4_no_model_in_the_set_drifts_further_than_claimed(monkeypatch):
         return seen[-1]
 
     statistics = Statistics(*(np.moveaxis(x, 0, -1)[:, None] for x in sums))
-    u, kappa = jax.device_get(jax.jit(claims)(problem, statistics))
+    statistics = statistics._replace(counts=Rows(statistics.counts))
+    u, kappa = jax.device_get(jax.jit(across_runs(claims))(problem, statistics))
 
     def solve(q):
         inverse = np.linalg.inv(eye - discount[:, None, None] * q.sum(-1))

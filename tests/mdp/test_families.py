@@ -107,10 +107,10 @@ def test_lists_and_options(means):
         ("forest:fire=2", "fire must be a probability"),
         ("bandit:means=a/b", "means must hold only numbers"),
         ("random:actions=1e12", "limit is 50,000,000"),
-        ("garnet:states=20000", "limit is 50,000,000"),
-        ("riverswim:states=20000", "limit is 50,000,000"),
+        ("garnet:states=20000000", "limit is 50,000,000"),
+        ("riverswim:states=20000000", "limit is 50,000,000"),
         ("forked-riverswim:length=1e9", "limit is 50,000,000"),
-        ("forest:states=20000", "limit is 50,000,000"),
+        ("forest:states=20000000", "limit is 50,000,000"),
     ],
 )
 def test_bad_specs(spec, message):

@@ -7,10 +7,10 @@ from jax.extend.random import threefry_2x32
 from scipy import stats
 
 import klbts_jax as kb
-from klbts_jax.mdp.statistics import count_dtype
 from klbts_jax.numerics import binomial as module
 from klbts_jax.numerics.binomial import binomial
 from klbts_jax.numerics.bits import threefry
+from klbts_jax.numerics.precision import count_dtype
 from klbts_jax.simulation.simulator import draw, no_draws, simulator
 
 RUNS = 512
@@ -159,7 +159,7 @@ def test_multinomial_draws(bits, joint, sizes):
     for n in sizes:
         with jax.enable_x64(bits == 64):
             sums = jax.device_get(sample(count_dtype().type(n)))
-        counts = np.moveaxis(sums.arrivals, 2, 0).reshape(5, -1).astype(np.int64)
+        counts = np.moveaxis(sums.counts.weights, 2, 0).reshape(5, -1).astype(np.int64)
         assert (counts.sum(0) == n).all()
         assert not counts[1].any()
         if n:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import klbts_jax as kb
-from klbts_jax.algorithms.protocol import static
+from klbts_jax.algorithms.component import static
 from klbts_jax.sweeps.fingerprint import algorithm_settings, instance_digest
 from klbts_jax.sweeps.plan import Plan, Signature
 

@@ -11,7 +11,7 @@ from scipy import stats
 
 import klbts_jax as kb
 from klbts_jax.cli import main
-from klbts_jax.simulation.simulate import VARIABLES
+from klbts_jax.simulation.results import VARIABLES
 from klbts_jax.sweeps.labels import labelled_algorithms, labelled_instances
 from klbts_jax.sweeps.plan import Plan
 

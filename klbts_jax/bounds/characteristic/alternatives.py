@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from ...errors import InputError
-from ...mdp.dynamics import reward_width
 from ...mdp.model import MDP
+from ...mdp.problem import reward_width
 from .divergence import kl_terms
 from .laws import Laws
 

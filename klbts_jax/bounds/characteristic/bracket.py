@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from ...errors import InputError, as_count, as_delta, as_floats, as_number
-from ...mdp.checks import is_traced
 from ...mdp.model import MDP, single
+from ...numerics.precision import is_traced
 from ...progress import counted
 from ..explicit.hardness import as_allocation, upper_bound
 from .alternatives import Alternatives, Found, Gradient, pool_of
@@ -70,7 +70,7 @@ def characteristic_time(
     if not 0 < as_number("tolerance", tolerance) < 1:
         raise InputError(f"tolerance must lie strictly between 0 and 1, not {tolerance}")
     limits = tolerance, as_count("max_rounds", max_rounds)
-    if not isinstance(mdp, MDP) or mdp.transitions.ndim != 4:
+    if not isinstance(mdp, MDP) or mdp.rewards.ndim != 3:
         return _bracket(mdp, allocation, *limits)
     batch = jax.device_get(mdp)
     allocations: Any = [allocation] * len(batch.rewards)

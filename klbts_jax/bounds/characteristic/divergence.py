@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...errors import InputError
-from ...mdp.dynamics import tables
+from ...mdp.dynamics import dynamics
 from ...mdp.evaluation import evaluate_closely
 from ...mdp.model import MDP, Outcomes, single
 from ...mdp.solution import optimum
@@ -61,21 +61,21 @@ def _comparable(mdp: MDP, other: MDP) -> tuple[MDP, MDP]:
 
 @jax.jit
 def _is_alternative(mdp: MDP, other: MDP) -> Array:
-    model = tables(other)
-    kept = evaluate_closely(model, optimum(tables(mdp)).policy)
+    model = dynamics(other)
+    kept = evaluate_closely(model, optimum(dynamics(mdp)).policy)
     missing = (kept.chosen & ~model.available & ~model.terminal[:, None]).any()
     return missing | (kept.rivals(model) & (kept.gaps < 0)).any()
 
 
 @jax.jit
 def _kl_divergence(mdp: MDP, other: MDP) -> Array:
-    if "outcomes" in (mdp.reward_model, other.reward_model):
+    if "outcomes" in (mdp.reward_model, other.reward_model) or mdp.rows.next_states is not None:
         total = _listed_divergence(_outcomes(mdp), _outcomes(other))
     else:
         rows = (x.transitions / x.transitions.sum(-1, keepdims=True) for x in (mdp, other))
         moves = kl_terms(*rows).sum(-1)
         total = moves + _listed_divergence(_payments(mdp), _payments(other))
-    return jnp.where(tables(mdp).sampled, total, 0)
+    return jnp.where(dynamics(mdp).sampled, total, 0)
 
 
 def _payments(mdp: MDP) -> Outcomes:
@@ -94,8 +94,8 @@ def _outcomes(mdp: MDP) -> Outcomes:
     if mdp.outcomes is not None:
         return mdp.outcomes
     paid = _payments(mdp)
-    joint = mdp.transitions[..., None] * paid.probabilities[:, :, None]
-    states = jnp.arange(mdp.num_states, dtype="int32")[None, None, :, None]
+    joint = mdp.rows.weights[..., None] * paid.probabilities[:, :, None]
+    states = mdp.rows.at_next(jnp.arange(mdp.num_states, dtype="int32"))[..., None]
     fields = jnp.broadcast_arrays(joint, states, paid.rewards[:, :, None])
     return Outcomes(*(field.reshape(*mdp.rewards.shape, -1) for field in fields))
 

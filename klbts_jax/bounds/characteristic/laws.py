@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from ...errors import InputError
-from ...mdp.dynamics import rescaled, reward_width
-from ...mdp.model import MDP, sampled_pairs
+from ...mdp.model import MDP
+from ...mdp.problem import rescaled, reward_width, sampled_pairs
 from ...mdp.solution import solve
 
 MAX_ATOMS = 10_000_000
@@ -125,8 +125,8 @@ class Laws(NamedTuple):
 
 def laws_of(mdp: MDP) -> Laws:
     """Solve one concrete MDP and list its atoms. Call it in 64-bit mode."""
-    _check_atoms(mdp.transitions.size)
-    mdp = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), mdp)
+    _check_atoms(mdp.rewards.size * mdp.num_states)
+    mdp = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), mdp).dense()
     states, actions = mdp.rewards.shape
     coin = mdp.reward_model == "bernoulli"
     if mdp.reward_model == "outcomes":

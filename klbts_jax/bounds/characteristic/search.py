@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...mdp.dynamics import indices, span
-from ...numerics.linear import evaluate
+from ...mdp.rows import Rows
+from ...numerics.lockstep import across_runs
 from .divergence import kl_terms
 from .laws import Layout
 
@@ -47,25 +47,29 @@ class _Linear(NamedTuple):
 def _advantages(
     layout: Layout, rows: Array, rewards: Array, state: Array, discount: Array
 ) -> tuple[Array, Array]:
-    """Q − V [J,L] of each row, with mean `rewards` [J,L], and V [S,L] up to a constant."""
+    """In one lane: Q − V [J] of each row, with mean `rewards` [J], and V [S] up to a constant."""
     transitions = layout.transitions(rows)
-    relative, gain = evaluate(transitions[:-1], discount, rewards[:-1, None])
-    values = relative[:, 0]
-    here = jnp.where(indices(layout.states, 1) == state[None], values, 0).sum(0, keepdims=True)
-    future = discount[None] * (transitions * values[None]).sum(1)
+    relative, gain = Rows(transitions[:-1]).evaluate(discount, rewards[:-1, None])
+    values = relative.squeeze(1)
+    here = jnp.where(jnp.arange(layout.states) == state, values, 0).sum(keepdims=True)
+    future = discount * (transitions * values[None]).sum(1)
     return rewards + future - gain - jnp.concatenate([values, here]), values
 
 
 def _linearise(layout: Layout, lanes: Lanes, rows: Array) -> _Linear:
     """The advantage at `rows` [J,M,L], with its margin and gradient."""
 
-    def total(rewards: Array) -> tuple[Array, tuple[Array, Array]]:
-        found = _advantages(layout, rows, rewards, lanes.state, lanes.discount)
-        return found[0][-1].sum(), found
+    def total(rewards: Array, *lane: Array) -> tuple[Array, tuple[Array, Array]]:
+        found = _advantages(layout, lane[0], rewards, *lane[1:])
+        return found[0][-1], found
 
-    influence, (found, values) = jax.grad(total, has_aux=True)((rows * lanes.payments).sum(1))
+    means = (rows * lanes.payments).sum(1)
+    slopes = across_runs(jax.grad(total, has_aux=True))
+    influence, (found, values) = slopes(means, rows, lanes.state, lanes.discount)
     # An error e in each row's Bellman equation moves the advantage by at most 2 H e.
-    rounding = (rows.shape[1] + 8) * jnp.finfo(rows.dtype).eps * (lanes.magnitude + span(values))
+    rounding = (
+        (rows.shape[1] + 8) * jnp.finfo(rows.dtype).eps * (lanes.magnitude + jnp.ptp(values, 0))
+    )
     margin = 2 * (abs(found[:-1]).max(0) + rounding) / (1 - lanes.discount)
     returns = lanes.payments + layout.at_atoms(lanes.discount[None] * values, jnp)[None]
     influence = jnp.where(lanes.weights < jnp.inf, influence, 0)
@@ -108,7 +112,7 @@ def _cheapest(
     weights = jnp.where(lanes.weights < jnp.inf, lanes.weights, 1)
     origins = [lanes.origin[:, factor] for factor in layout.factors]
     drops = [slopes[:, f].max(1, keepdims=True) - slopes[:, f] for f in layout.factors]
-    tops = [drop.argmin(1)[:, None] == indices(drop.shape[1], 1)[None] for drop in drops]
+    tops = [drop.argmin(1)[:, None] == jnp.arange(drop.shape[1])[None, :, None] for drop in drops]
     lost = jnp.concatenate(drops, 1)
     reach, left = (lanes.origin * lost).sum((0, 1)), (rows * lost).sum((0, 1))
     need = jnp.maximum(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ...mdp.dynamics import span
+from ...mdp.rows import SMALL_MODEL
 
 
 class Extrema(NamedTuple):
@@ -19,7 +20,7 @@ class Extrema(NamedTuple):
     def larger(self, first: Array, second: Array) -> Array:
         if self.order is None:
             return jnp.maximum(first, second)
-        return self.largest(jnp.stack([first, second])[None])
+        return self.largest(jnp.stack([first, second]), 0)
 
     def smaller(self, first: Array, second: Array) -> Array:
         if self.order is None:
@@ -27,29 +28,33 @@ class Extrema(NamedTuple):
         both = self.larger(first, second)
         return 2 ** (1 / self.order) * first * (second / jnp.where(both > 0, both, 1))
 
-    def largest(self, values: Array) -> Array:
-        """Over the first two axes."""
-        top = values.max((0, 1))
+    def largest(self, values: Array, axis: int | None = None) -> Array:
+        """Over the first axis, or by default over all."""
+        top = values.max(axis)
         if self.order is None:
             return top
         top = lax.stop_gradient(top)
-        scaled = values / jnp.where(top > 0, top, 1)[None, None]
+        scaled = values / jnp.broadcast_to(jnp.where(top > 0, top, 1), values.shape)
         # Terms this small cannot be seen, and their second derivatives would be 0 × inf.
         scaled = jnp.where(scaled > 1e-9, scaled, 0)
-        return top * power(power(scaled, self.order).sum((0, 1)), 1 / self.order)
+        return top * power(power(scaled, self.order).sum(axis), 1 / self.order)
 
     def least(self, values: Array, where: Array) -> Array:
-        """Of the positive `values` in `where`, over the first two axes; inf if there are none."""
+        """Of the positive `values` in `where`; inf if there are none."""
         if self.order is None:
-            return jnp.where(where, values, jnp.inf).min((0, 1))
+            return jnp.where(where, values, jnp.inf).min()
         inverse = self.largest(jnp.where(where, 1 / values, 0))
         return jnp.where(inverse > 0, 1 / jnp.where(inverse > 0, inverse, 1), jnp.inf)
 
     def span(self, values: Array) -> Array:
-        """max − min over the first axis, of values of any sign."""
+        """max − min of values of any sign."""
         if self.order is None:
             return span(values)
-        return self.largest(jnp.maximum(values[:, None] - values[None], 0))
+        if len(values) <= SMALL_MODEL:
+            return self.largest(jnp.maximum(values[:, None] - values[None], 0))
+        # Without all S² differences: the span is how far values rise above their mean, and fall.
+        centred = values - values.mean()
+        return self.largest(jnp.maximum(centred, 0)) + self.largest(jnp.maximum(-centred, 0))
 
 
 EXACT = Extrema()

@@ -11,38 +11,39 @@ import numpy as np
 from jax import Array
 
 from ...errors import InputError, as_number
-from ...mdp.checks import Names, as_array, is_traced, refuse
-from ...mdp.dynamics import Tables, reward_width, tables
+from ...mdp.checks import Names, as_array, refuse
+from ...mdp.dynamics import Dynamics, dynamics
 from ...mdp.evaluation import Evaluation
 from ...mdp.model import MDP, single
+from ...mdp.problem import reward_width
 from ...mdp.solution import optimum
-from ...numerics.precision import precisely
+from ...numerics.precision import is_traced, precisely
 from .extrema import EXACT, Extrema, power, smooth_extrema
 
 
 class Hardness(NamedTuple):
     """The terms of U. Where actions tie, they come from gaps floored at the rounding error."""
 
-    t1: Array  # [S,A,...] T1, from a suboptimal pair's reward; 0 on other pairs
-    t2: Array  # [S,A,...] T2, from its transitions; 0 on other pairs
-    t3: Array  # [...] T3, from the optimal pairs' rewards
-    t4: Array  # [...] T4, from their transitions
-    min_gap: Array  # [...] Δ_min; inf where no state has a choice
-    suboptimal: Array  # [S,A,...] bool
-    optimal: Array  # [S,A,...] bool, without terminal states
-    tied: Array  # [...] bool
+    t1: Array  # [S,A] T1, from a suboptimal pair's reward; 0 on other pairs
+    t2: Array  # [S,A] T2, from its transitions; 0 on other pairs
+    t3: Array  # [] T3, from the optimal pairs' rewards
+    t4: Array  # [] T4, from their transitions
+    min_gap: Array  # [] Δ_min; inf where no state has a choice
+    suboptimal: Array  # [S,A] bool
+    optimal: Array  # [S,A] bool, without terminal states
+    tied: Array  # [] bool
 
     def totals(self) -> tuple[Array, Array]:
         """h, the sum of T1 + T2, and h* = S (T3 + T4)."""
-        return (self.t1 + self.t2).sum((0, 1)), self.optimal.sum((0, 1)) * (self.t3 + self.t4)
+        return (self.t1 + self.t2).sum(), self.optimal.sum() * (self.t3 + self.t4)
 
     def allocation(self) -> Array:
-        """ω̄ [S,A,...]. Where no state has a choice, any allocation is best, and it is uniform."""
+        """ω̄ [S,A]. Where no state has a choice, any allocation is best, and it is uniform."""
         rest, best = self.totals()
-        states = jnp.maximum(self.optimal.sum((0, 1)), 1)
+        states = jnp.maximum(self.optimal.sum(), 1)
         share = jnp.where(rest > 0, power(rest, 1 / 2) * power(best, 1 / 2), 1) / states
-        weights = jnp.where(self.optimal, share[None, None], self.t1 + self.t2)
-        total = weights.sum((0, 1), keepdims=True)
+        weights = jnp.where(self.optimal, share, self.t1 + self.t2)
+        total = weights.sum()
         return weights / jnp.where(total > 0, total, 1)
 
     def bound(self, allocation: Array | None = None, extrema: Extrema = EXACT) -> Array:
@@ -52,31 +53,31 @@ class Hardness(NamedTuple):
             value = (power(rest, 1 / 2) + power(best, 1 / 2)) ** 2
             return jnp.where(self.tied, jnp.inf, value)
         own = self.t1 + self.t2
-        shared = jnp.where(self.optimal, (self.t3 + self.t4)[None, None], 0)
-        starved = ((own + shared > 0) & (allocation <= 0)).any((0, 1))
+        shared = jnp.where(self.optimal, (self.t3 + self.t4), 0)
+        starved = ((own + shared > 0) & (allocation <= 0)).any()
         weights = jnp.where(allocation <= 0, 1, allocation)
         value = extrema.largest(own / weights) + extrema.largest(shared / weights)
         return jnp.where(self.tied | starved, jnp.inf, value)
 
 
 def hardness_terms(
-    model: Tables, best: Evaluation, margin: Any = 0.0, extrema: Extrema = EXACT
+    model: Dynamics, best: Evaluation, margin: Any = 0.0, extrema: Extrema = EXACT
 ) -> Hardness:
-    """T1 to T4 of a model whose rewards span at most 1, with each gap cut by `margin` [...]."""
+    """T1 to T4 of a model whose rewards span at most 1, with each gap cut by `margin`."""
     suboptimal, optimal = best.rivals(model), best.chosen & model.sampled
-    choice = suboptimal.any((0, 1))
-    gaps = best.gaps - jnp.broadcast_to(margin, best.rounding.shape)[None, None]
-    tied = (suboptimal & (gaps <= best.rounding[None, None])).any((0, 1))
+    choice = suboptimal.any()
+    gaps = best.gaps - margin
+    tied = (suboptimal & (gaps <= best.rounding)).any()
     # The floor keeps the terms finite even where every reward, and so the rounding, is 0.
     floor = jnp.maximum(best.rounding, tied * jnp.finfo(gaps.dtype).eps)
-    gaps = jnp.where(suboptimal, jnp.maximum(gaps, floor[None, None]), 1)
+    gaps = jnp.where(suboptimal, jnp.maximum(gaps, floor), 1)
     variance, spread = model.variance(best.relative), extrema.span(best.relative)
 
     t1 = 2 / gaps**2
-    t2 = extrema.larger(16 * variance / gaps**2, 6 * power(spread[None, None] / gaps, 4 / 3))
+    t2 = extrema.larger(16 * variance / gaps**2, 6 * power(spread / gaps, 4 / 3))
 
     min_gap = extrema.least(gaps, suboptimal)
-    horizon = model.horizon
+    horizon = model.effective_horizon
     ratio = horizon / jnp.where(choice, min_gap, 1)
     top_variance = extrema.largest(jnp.where(optimal, variance, 0))
     spread_term = power(spread * ratio, 4 / 3)
@@ -156,8 +157,9 @@ def as_weights(allocation: Any, shape: tuple[int, ...], names: Names) -> Any:
 def floored_hardness(mdp: MDP, extrema: Extrema = EXACT) -> Hardness:
     """The terms of an MDP without labels, which stay finite at a tie."""
     # Only differences of rewards matter, and shifting them to [0,1] would cost precision.
-    model = tables(mdp)
-    model = model._replace(rewards=model.rewards / reward_width(mdp.reward_range))
+    model = dynamics(mdp)
+    width = reward_width(mdp.reward_range)
+    model = model._replace(rewards=model.rewards / jnp.where(jnp.isfinite(width), width, jnp.nan))
     return hardness_terms(model, optimum(model), extrema=extrema)
 
 
@@ -187,6 +189,6 @@ def _optimal_allocation(mdp: MDP) -> Array:
 @jax.jit
 def minimax_rate_of(mdp: MDP, terms: Hardness) -> Array:
     """The minimax rate of an MDP without labels, from its terms."""
-    model = tables(mdp)
-    rate = model.sampled.sum() * model.horizon * terms.t3 / 2
+    model = dynamics(mdp)
+    rate = model.sampled.sum() * model.effective_horizon * terms.t3 / 2
     return jnp.where(terms.tied, jnp.inf, rate)

@@ -11,7 +11,8 @@ from scipy.sparse import csgraph
 
 from ...errors import InputError, as_floats
 from ...mdp.checks import refuse
-from ...mdp.model import MDP, sampled_pairs, single
+from ...mdp.model import MDP, single
+from ...mdp.problem import sampled_pairs
 from ..explicit.extrema import Extrema
 from ..explicit.hardness import Hardness, floored_hardness
 from .descent import minimise

@@ -10,8 +10,9 @@ import optax
 from jax import Array
 
 from ...errors import InputError, as_number
-from ...mdp.dynamics import reward_width, tables
-from ...mdp.model import MDP, sampled_pairs, single
+from ...mdp.dynamics import dynamics
+from ...mdp.model import MDP, single
+from ...mdp.problem import reward_width, sampled_pairs
 from ...mdp.solution import evaluate_policy, optimum
 from ..explicit.extrema import Extrema
 from ..explicit.hardness import floored_hardness, upper_bound
@@ -63,6 +64,7 @@ def easiest_mdp(
 
 def _search(mdp: MDP, radius: float, optimizer: Any, steps: int, hardest: bool) -> Neighbour:
     centre = jax.tree.map(np.float64, single(mdp))
+    centre = centre if mdp.outcomes else centre.dense()
     if not 0 <= as_number("radius", radius) <= 1:
         raise InputError(f"radius must lie between 0 and 1, not {radius}")
     with jax.enable_x64():
@@ -127,7 +129,7 @@ def _difficulty(parameters: Any, ball: _Ball, extrema: Extrema) -> Array:
 
 def _ease(parameters: Any, ball: _Ball, extrema: Extrema) -> Array:
     """−log U, and −inf beyond a tie: the ball is convex, so the tie is in it."""
-    model = tables(_rebuilt(ball.centre, *_point(parameters, ball)))
+    model = dynamics(_rebuilt(ball.centre, *_point(parameters, ball)))
     crossed = (optimum(model).policy != ball.policy).any()
     return jnp.where(crossed, -jnp.inf, -_difficulty(parameters, ball, extrema))
 
@@ -143,7 +145,7 @@ def _tie(parameters: Any, ball: _Ball) -> tuple[Array, Array]:
 
     def halve(i: Array, share: Array) -> Array:
         trial = share + 0.5 ** (i + 1)
-        model = tables(_rebuilt(ball.centre, *between(trial)))
+        model = dynamics(_rebuilt(ball.centre, *between(trial)))
         kept = evaluate_policy(model, ball.policy)
         return jnp.where((kept.rivals(model) & (kept.gaps < 0)).any(), share, trial)
 

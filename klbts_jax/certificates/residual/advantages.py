@@ -1,16 +1,17 @@
 """Bounds on every advantage over the empirical policy (steps 1 to 5)."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from ...algorithms.rules import Estimate
-from ...mdp.dynamics import pick, span
+from ...mdp.dynamics import span
+from ...mdp.estimate import Estimate
 from ...mdp.evaluation import responses
-from ...numerics.fusion import max_over, once, sum_over
+from ...mdp.rows import pick
+from ...numerics.lockstep import repeat
 from .radii import Radius, largest_sum, radius
 
 # The part of δ that the loss bound spends on whole transition rows. Any fixed part is valid.
@@ -20,16 +21,16 @@ ROW_SHARE = 0.01
 class Allowance(NamedTuple):
     """With probability 1 − (1 − ROW_SHARE) δ, Σ (n KL − free)₊ ≤ budget at all times."""
 
-    free: Array  # [S,A,R]
-    budget: Array  # [R]
+    free: Array  # [S,A]
+    budget: Array  # []
 
 
 class Certificate(NamedTuple):
     """No action's advantage over the policy exceeds its width less its empirical gap."""
 
-    widths: Array  # [S,A,R]
-    own: Array  # [S,A,R] the part of a width that the pair itself causes
-    shared: Array  # [S,S,A,R] the part that the policy's pair in each state causes
+    widths: Array  # [S,A]
+    own: Array  # [S,A] the part of a width that the pair itself causes
+    shared: Array  # [S,S,A] the part that the policy's pair in each state causes
 
 
 class _Spread(NamedTuple):
@@ -48,7 +49,7 @@ class _Spread(NamedTuple):
 
 def allowance(estimate: Estimate) -> Allowance:
     """Step 1: free = log(pairs) + ½ log(π (n + ½)), and budget = log(1/δ) + 1."""
-    pairs = jnp.maximum(estimate.problem.sampled.sum((0, 1), keepdims=True), 1).astype(float)
+    pairs = jnp.maximum(estimate.problem.sampled.sum(), 1).astype(float)
     free = jnp.log(math.pi * (estimate.visits + 0.5) * pairs**2) / 2
     return Allowance(free, estimate.problem.log_confidence - math.log1p(-ROW_SHARE) + 1)
 
@@ -63,56 +64,55 @@ def certificate(estimate: Estimate) -> Certificate:
     own = _radius(spread, spread.above, model.discount * drift, budget)
     sides = _both_sides(on_policy._replace(scatter=scatter), model.discount * drift, budget)
     groups = jax.tree.map(lambda x: x[None], own), _weighted(sensitivities, sides)
-    widths, (own_part, shared) = largest_sum(groups, budget[None, None])
-    return Certificate(widths * _inflation(estimate)[None, None], own_part[0], shared)
+    widths, (own_part, shared) = largest_sum(groups, budget)
+    return Certificate(widths * _inflation(estimate), own_part[0], shared)
 
 
 def _inflation(estimate: Estimate) -> Array:
     """A margin for the rounding in M, whose condition number is at most 2H."""
-    return 1 + 16 * jnp.finfo(estimate.visits.dtype).eps * (estimate.model.horizon + 4)
+    return 1 + 16 * jnp.finfo(estimate.visits.dtype).eps * (estimate.model.effective_horizon + 4)
 
 
 def _spread(estimate: Estimate) -> _Spread:
     model, best, sums = estimate.model, estimate.best, estimate.statistics
     assert sums.arrival_rewards is not None
     assert sums.squared_rewards is not None
-    eps, discount = jnp.finfo(estimate.visits.dtype).eps, model.discount[None, None]
-    paid = sums.arrival_rewards / jnp.maximum(sums.arrivals.astype(float), 1)
-    within = sums.squared_rewards / estimate.visits - model.average(paid**2)
-    mean = once(model.rewards + discount * model.expected(best.relative))
-    deviations = paid + (model.discount[None] * best.relative)[None, None] - mean[:, :, None]
-    unsure = 1 - model.average(model.transitions) + 4 * eps
+    eps, discount = jnp.finfo(estimate.visits.dtype).eps, model.discount
+    paid = sums.arrival_rewards / jnp.maximum(sums.counts.weights.astype(float), 1)
+    within = sums.squared_rewards / estimate.visits - model.rows.average(paid**2)
+    mean = model.rewards + discount * model.expected(best.relative)
+    deviations = paid + model.rows.at_next(discount * best.relative) - mean[:, :, None]
+    unsure = 1 - model.rows.average(model.rows.weights) + 4 * eps
     return _Spread(
-        within=once(jnp.maximum(within, 0) + 16 * eps),
-        between=jnp.sqrt(model.average(deviations**2)),
+        within=jnp.maximum(within, 0) + 16 * eps,
+        between=jnp.sqrt(model.rows.average(deviations**2)),
         scatter=jnp.sqrt((unsure / 2).clip(0, 1 / 4)),
-        above=1 + discount * best.relative.max(0)[None, None] - mean,
-        below=mean - discount * best.relative.min(0)[None, None],
+        above=1 + discount * best.relative.max() - mean,
+        below=mean - discount * best.relative.min(),
         visits=estimate.visits,
         free=estimate.derive(allowance).free,
-        rounding=best.rounding[None, None] + jnp.where(best.chosen, abs(best.gaps), 0),
+        rounding=best.rounding + jnp.where(best.chosen, abs(best.gaps), 0),
         sampled=model.sampled,
     )
 
 
 def _radius(spread: _Spread, reach: Array, shift: Array, budget: Array) -> Radius:
-    """The radius for X = R + γ V(S′), where γ times the drift is at most `shift` [R]."""
-    shift, budget = (jnp.broadcast_to(x, reach.shape) for x in (shift, budget))
+    """The radius for X = R + γ V(S′), where γ times the drift is at most `shift`."""
     variance = spread.within + (spread.between + shift * spread.scatter) ** 2
     reach = jnp.maximum(reach, 0) + shift + jnp.finfo(reach.dtype).eps + spread.rounding
     base, scale = radius(variance, reach, spread.visits, spread.free, budget)
-    return Radius(once(jnp.where(spread.sampled, base, 0) + spread.rounding), scale)
+    return Radius(jnp.where(spread.sampled, base, 0) + spread.rounding, scale)
 
 
 def _both_sides(spread: _Spread, shift: Array, budget: Array) -> Radius:
-    """Radii [2,S,R] for a rise and for a fall."""
+    """Radii [2,S] for a rise and for a fall."""
     spread = jax.tree.map(lambda x: x[None], spread)
     return _radius(spread, jnp.concatenate([spread.above, spread.below]), shift, budget)
 
 
 def _weighted(weights: Array, sides: Radius) -> Radius:
-    """The radii of weights [J,...,R] times each state's residual, on the side that raises it."""
-    axes = tuple(range(1, weights.ndim - 1))
+    """The radii of weights [J,...] times each state's residual, on the side that raises it."""
+    axes = tuple(range(1, weights.ndim))
     chosen = (
         jnp.where(weights > 0, jnp.expand_dims(x[0], axes), jnp.expand_dims(x[1], axes))
         for x in sides
@@ -123,44 +123,44 @@ def _weighted(weights: Array, sides: Radius) -> Radius:
 def _drift(
     estimate: Estimate, spread: _Spread, effects: Array, budget: Array
 ) -> tuple[Array, Array]:
-    """Step 4: u [R] and κ [S,R]. The span of V − V̂ is at most u, and its deviations at most κ u.
+    """Step 4: u and κ [S]. The span of V − V̂ is at most u, and its deviations at most κ u.
 
     If both bounds for u = g imply both for u = F(g) < g, then the latter hold.
     """
-    centred = effects - sum_over(effects, 1)[:, None] / len(effects)
-    signed = once(jnp.stack([centred, -centred], 1))
+    centred = effects - effects.mean(1, keepdims=True)
+    signed = jnp.stack([centred, -centred], 1)
     local = _deviations(estimate, centred)
 
-    def attempt(carry: tuple[Array, ...], number: Array) -> tuple[Any, None]:
+    def attempt(number: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         proved, scatter, guess, last_guess, last_image = carry
         shift = estimate.model.discount * guess
         sides = _both_sides(spread._replace(scatter=scatter), shift, budget)
         either = Radius(sides.base.max(0)[:, None], sides.scale.min(0)[:, None])
-        excursions = largest_sum([_weighted(signed, sides)], budget[None, None])[0]
-        deviations = largest_sum([either.times(local)], budget[None])[0]
-        image = sum_over(max_over(excursions, 1), 0)
+        excursions = largest_sum([_weighted(signed, sides)], budget)[0]
+        deviations = largest_sum([either.times(local)], budget)[0]
+        image = excursions.max(1).sum()
         # The first guess is 0, where the scatter plays no part and can still be chosen.
-        chosen = jnp.fmin(deviations / image[None], spread.scatter)
+        chosen = jnp.fmin(deviations / image, spread.scatter)
         scatter = jnp.where(number == 0, chosen, scatter)
         claimed = jnp.where(scatter < spread.scatter, deviations / scatter, 0)
-        image = jnp.maximum(image, max_over(claimed, 0)) * _inflation(estimate)
+        image = jnp.maximum(image, claimed.max()) * _inflation(estimate)
         proved = jnp.where(image < guess, jnp.minimum(image, proved), proved)
         # F is nearly affine, so try just above the fixed point of its secant.
         slope = jnp.where(guess == last_guess, 0.5, (image - last_image) / (guess - last_guess))
         fixed = jnp.where(slope < 1, 1.1 * (image - slope * guess) / (1 - slope), proved)
         following = jnp.where(fixed > 0, jnp.minimum(fixed, proved), proved)
-        return (proved, scatter, following, guess, image), None
+        return proved, scatter, following, guess, image
 
-    widest = estimate.model.horizon + span(estimate.best.relative)
+    widest = estimate.model.effective_horizon + span(estimate.best.relative)
     zero = jnp.zeros_like(widest)
     start = widest, spread.scatter, zero, zero, zero
-    proved, scatter, *_ = lax.scan(attempt, start, jnp.arange(3))[0]
-    return proved, jnp.where((proved < widest)[None], scatter, spread.scatter)
+    proved, scatter, *_ = repeat(3, attempt, start)
+    return proved, jnp.where(proved < widest, scatter, spread.scatter)
 
 
 def _deviations(estimate: Estimate, columns: Array) -> Array:
-    """Standard deviations [J,S,R] of `columns` [J,S,R] over the next state of each policy pair."""
-    model = estimate.model._replace(transitions=estimate.model.rows(estimate.best.policy)[:, None])
-    mean, square = (model.expected_each(x)[:, :, 0] for x in (columns, columns**2))
+    """Standard deviations [J,S] of `columns` [J,S] over the next state of each policy pair."""
+    rows = estimate.model.rows.of(estimate.best.policy)
+    mean, square = rows.expected_each(columns), rows.expected_each(columns**2)
     rounding = 4 * (len(columns) + 2) * jnp.finfo(mean.dtype).eps
-    return once(jnp.sqrt(jnp.maximum(square - mean**2, 0) + rounding * square + rounding**2))
+    return jnp.sqrt(jnp.maximum(square - mean**2, 0) + rounding * square + rounding**2)

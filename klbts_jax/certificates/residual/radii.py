@@ -6,8 +6,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ...numerics.fusion import max_over, once, sum_over
-
 
 class Radius(NamedTuple):
     """With b of the budget, a mean moves by at most `base` √(1 + b / `scale`)."""
@@ -35,7 +33,7 @@ def radius(variance: Array, reach: Array, visits: Array, free: Array, budget: Ar
 
 
 def largest_sum(groups: Sequence[Radius], budget: Array) -> tuple[Array, list[Array]]:
-    """A bound on the sum of radii [J,...] that share `budget` [...], and each one's part in it.
+    """A bound on the sum of radii [J,...] that share the `budget`, and each one's part in it.
 
     For any price μ > 0, a radius is at most base + μ b + scale (slope − μ)₊² / μ, where
     slope = base / (2 scale). The choice of μ therefore affects tightness alone.
@@ -44,16 +42,16 @@ def largest_sum(groups: Sequence[Radius], budget: Array) -> tuple[Array, list[Ar
     pairs = list(zip(groups, slopes, strict=True))
     # The best μ solves Σ scale (slope²/μ² − 1)₊ = budget. One term alone gives a price below
     # it, and the terms that would spend at that price give a closer one.
-    alone = [max_over(s**2 * g.scale / (g.scale + budget[None]), 0) for g, s in pairs]
-    least = once(jnp.stack(alone).max(0))[None]
+    alone = [(s**2 * g.scale / (g.scale + budget)).max(0) for g, s in pairs]
+    least = jnp.stack(alone).max(0)[None]
     spending = [jnp.where(s**2 >= least, g.scale, 0) for g, s in pairs]
-    weighted = sum(sum_over(z * s**2, 0) for z, s in zip(spending, slopes, strict=True))
-    price = jnp.sqrt(weighted / (budget + sum(sum_over(z, 0) for z in spending)))
+    weighted = sum((z * s**2).sum(0) for z, s in zip(spending, slopes, strict=True))
+    price = jnp.sqrt(weighted / (budget + sum(z.sum(0) for z in spending)))
     price = jnp.maximum(price, jnp.finfo(price.dtype).tiny ** 0.5)
     inverse = (1 / price)[None]
     bounds = [g.base + g.scale * jnp.maximum(s - price[None], 0) ** 2 * inverse for g, s in pairs]
     parts = [g.base * jnp.maximum(s * inverse, 1) for g, s in pairs]
-    return once(price * budget + sum(sum_over(bound, 0) for bound in bounds)), parts
+    return price * budget + sum(bound.sum(0) for bound in bounds), parts
 
 
 def _root(a: Array | float, b: Array, c: Array) -> Array:

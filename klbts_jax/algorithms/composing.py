@@ -1,0 +1,123 @@
+"""Algorithms made of a sampling rule, a stopping rule, and a way to track the first."""
+
+import abc
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..errors import InputError
+from ..mdp.estimate import Estimate
+from ..mdp.model import MDP
+from ..mdp.problem import Problem, reward_width
+from ..mdp.statistics import Statistics
+from . import tracking
+from .component import static
+from .protocol import Algorithm, Decision, check_shape
+from .rules import SamplingRule, StoppingRule, Verdict
+
+
+class _State(NamedTuple):
+    policy: Array  # [S] where policy iteration starts
+    debts: tracking.Debts | None
+    sampling: Any
+    stopping: Any
+
+
+class RuleBased(Algorithm):
+    """The `init` and `step` of any pair of rules."""
+
+    @abc.abstractmethod
+    def parts(self) -> tuple[SamplingRule, StoppingRule, str]:
+        """The two rules and the kind of tracking."""
+
+    def __post_init__(self) -> None:
+        if (kind := self.parts()[2]) not in tracking.KINDS:
+            raise InputError(f"tracking must be one of {', '.join(tracking.KINDS)}, not {kind!r}")
+
+    @property
+    def joint_rewards(self) -> bool:
+        return any(rule.joint_rewards for rule in self.parts()[:2])
+
+    @property
+    def tolerance(self) -> Any:
+        return self.parts()[1].tolerance
+
+    def init(self, problem: Problem) -> tuple[Any, Array]:
+        sampling, stopping, kind = self.parts()
+        each = stopping.first_visits(problem) if kind == "rounds" else 1.0
+        request = problem.sampled * jnp.where(problem.has_choice, each, 0.0)
+        debts = tracking.Debts(0 * request, 0 * request) if kind == "C" else None
+        rules = sampling.init(problem), stopping.init(problem)
+        return _State(problem.first_policy, debts, *rules), request
+
+    def step(self, problem: Problem, state: Any, statistics: Statistics) -> tuple[Any, Decision]:
+        sampling, stopping, kind = self.parts()
+        estimate = Estimate(problem, statistics, state.policy)
+        judge = estimate.seen_with(state=state.stopping)
+        judge.state = stopping.update(judge)
+        verdict = stopping.verdict(judge)
+        check_shape(f"{type(stopping).__name__}'s statistic", jnp.asarray(verdict.statistic), ())
+        sampler = estimate.seen_with(state=state.sampling, slack=verdict.slack)
+        sampler.state = sampling.update(sampler)
+        allocation = _allocation(sampling, sampler)
+
+        visits, sampled, debts = statistics.visits.astype(float), problem.sampled, state.debts
+        if kind == "rounds":
+            pace = stopping.pace(problem)
+            request = tracking.rounds(allocation, statistics, sampled, *verdict[:2], pace)
+        elif kind == "D":
+            request = tracking.direct(allocation, visits, sampled)
+        else:
+            debts, request = tracking.cumulative(allocation, visits, sampled, debts)
+        # Weights that are not valid end the run as STALLED.
+        request = jnp.where(jnp.isnan(allocation), jnp.nan, request)
+        decision = self._decision(estimate, verdict, request)._replace(allocation=allocation)
+        return _State(estimate.best.policy, debts, sampler.state, judge.state), decision
+
+    def _decision(self, estimate: Estimate, verdict: Verdict, request: Array) -> Decision:
+        problem = estimate.problem
+        # No rule holds before every pair has a sample, which a small budget can prevent.
+        blind = (problem.sampled & (estimate.statistics.visits == 0)).any()
+        statistic = jnp.where(problem.has_choice, jnp.where(blind, jnp.inf, verdict.statistic), 0)
+        decision = Decision(estimate.best.policy, statistic <= 1, request, statistic)
+        if verdict.contenders is not None:
+            decision = decision._replace(contenders=verdict.contenders | blind)
+        if verdict.loss_bound is None:
+            return decision
+        loss = jnp.where(blind, jnp.inf, verdict.loss_bound) * reward_width(problem.reward_range)
+        # A rule that stops on a larger loss than it declares has an ε that `correct` would miss.
+        undeclared = (loss > 1.001 * self.tolerance) & (loss < 0.999 * problem.largest_loss)
+        undeclared &= decision.stop & problem.has_choice
+        return decision._replace(loss_bound=loss, valid=~undeclared)
+
+
+def _allocation(rule: SamplingRule, estimate: Estimate) -> Array:
+    """The rule's weights as proportions, with NaN for a negative or infinite one."""
+    weights, sampled = jnp.asarray(rule.weights(estimate)), estimate.problem.sampled
+    check_shape(f"{type(rule).__name__}.weights", weights, sampled.shape)
+    weights = jnp.where(sampled, jnp.where(weights < 0, jnp.nan, weights), 0)
+    total = weights.sum()
+    return weights / jnp.where(total == 0, 1, total)
+
+
+class Compose(RuleBased):
+    """Any sampling rule with any stopping rule. The δ guarantee is the stopping rule's alone."""
+
+    sampling: SamplingRule
+    stopping: StoppingRule
+    tracking: str = static("rounds")
+
+    def __post_init__(self) -> None:
+        if not (
+            isinstance(self.sampling, SamplingRule) and isinstance(self.stopping, StoppingRule)
+        ):
+            raise InputError("Compose takes a sampling rule and then a stopping rule")
+        super().__post_init__()
+
+    def parts(self) -> tuple[SamplingRule, StoppingRule, str]:
+        return self.sampling, self.stopping, self.tracking
+
+    def for_instance(self, mdp: MDP) -> Self:
+        rules = self.sampling.for_instance(mdp), self.stopping.for_instance(mdp)
+        return type(self)(*rules, self.tracking)

@@ -1,0 +1,66 @@
+"""The empirical model of one round and a policy for it, as rules and certificates see them."""
+
+import copy
+import itertools
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .evaluation import Evaluation
+from .model import MDP
+from .problem import Problem, reward_rounding, reward_width
+from .solution import policy_iteration
+from .statistics import Statistics
+
+T = TypeVar("T")
+
+
+class Estimate:
+    """What one run knows in one round. Rewards are in [0,1], except in `mdp`.
+
+    Attributes:
+        visits: [S,A] counts as floats, at least 1.
+        model: the empirical transitions and rewards.
+        best: its optimal policy, found from the policy `start`, with values and gaps.
+        state: what the rule that reads this keeps from round to round.
+        slack: [] the advantage over the policy that the stopping rule would tolerate.
+    """
+
+    def __init__(self, problem: Problem, statistics: Statistics, start: Array) -> None:
+        self.problem, self.statistics = problem, statistics
+        self.visits = jnp.maximum(statistics.visits.astype(float), 1)
+        self.model = statistics.model(problem)
+        best = policy_iteration(self.model, start)
+        rounding = best.rounding + reward_rounding(problem.reward_range)
+        self.best: Evaluation = best._replace(rounding=rounding)
+        self.state: Any = None
+        self.slack: Any = 0.0
+        self._derived: dict[Any, Any] = {}
+        self._keys = itertools.count()
+
+    @property
+    def key(self) -> Array:
+        """A JAX key, which is new each time that it is read, in every round and run."""
+        return jax.random.fold_in(self.problem.key, next(self._keys))
+
+    @property
+    def mdp(self) -> MDP:
+        """The empirical MDP in the user's units, for `solve`, `optimal_allocation` and so on."""
+        ends = self.problem.reward_range
+        rewards = ends[0] + reward_width(ends) * self.model.rewards
+        return MDP.of(self.problem, self.model.rows, jnp.where(self.problem.sampled, rewards, 0))
+
+    def derive(self, function: Callable[[Self], T]) -> T:
+        """`function(self)`, computed once however many rules ask for it."""
+        if function not in self._derived:
+            self._derived[function] = function(self)
+        return self._derived[function]
+
+    def seen_with(self, **attributes: Any) -> Self:
+        """One rule's view, with its own `state` or `slack`."""
+        view = copy.copy(self)
+        vars(view).update(attributes)
+        return view

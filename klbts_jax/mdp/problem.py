@@ -1,0 +1,105 @@
+"""All that is known before any sample, checked in one place for models and for live jobs."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..errors import as_delta
+from ..numerics.precision import is_traced
+from . import checks
+from .checks import Names, refuse
+
+
+class Problem(NamedTuple):
+    """What an algorithm knows in advance. It never sees the true transitions or rewards."""
+
+    discount: Any  # []
+    available: Any  # [S,A] bool
+    terminal: Any  # [S] bool
+    reward_range: Any  # [2] in the user's units
+    log_confidence: Any  # [] log(1/δ)
+    # [] whether the run may end before it stops, so that a tight certificate is worth its cost.
+    anytime: Any = np.True_
+    seed: Any = None  # [2] the words of `key`
+
+    @property
+    def key(self) -> Array:
+        """A JAX key, which is new in each call of an algorithm's `init` and `step`."""
+        return jax.random.wrap_key_data(self.seed, impl="threefry2x32")
+
+    @property
+    def sampled(self) -> Any:
+        """[S,A] mask of the pairs that can be sampled."""
+        return sampled_pairs(self.available, self.terminal)
+
+    @property
+    def has_choice(self) -> Any:
+        """Whether any state has more than one action."""
+        return (self.available.sum(1) > 1).any()
+
+    @property
+    def first_policy(self) -> Any:
+        """[S] each state's first available action."""
+        return self.available.argmax(1).astype("int32")
+
+    @property
+    def largest_loss(self) -> Any:
+        """The loss that the reward range alone allows, in the user's units."""
+        return reward_width(self.reward_range) / (1 - self.discount)
+
+
+def as_problem(discount: Any, available: Any, terminal: Any, ends: Any, delta: Any) -> Problem:
+    """The problem with the risk `delta`, from the parts that `as_structure` has checked."""
+    # A concrete δ has its logarithm taken in float64, so that 1e-300 works in 32-bit mode too.
+    log_confidence = -jnp.log(delta) if is_traced(delta) else -np.log(as_delta(delta))
+    return Problem(discount, available, terminal, ends, log_confidence)
+
+
+def as_structure(
+    shape: tuple[int, ...],
+    discount: Any,
+    available: Any,
+    terminal: Any,
+    labels: tuple[Any, Any],
+    forbidden: Any = np.False_,
+) -> tuple[Any, Any, Any, Names]:
+    """The checked discount, masks and names of an MDP of `shape` [S,A].
+
+    The `forbidden` pairs are not available, and a terminal state has one action, the first.
+    """
+    states, actions = shape
+    names = Names(
+        checks.as_names("state", labels[0], states), checks.as_names("action", labels[1], actions)
+    )
+    discount = checks.as_array("discount", discount)
+    checks.check_discount(discount)
+    terminal = checks.as_mask("terminal", terminal, (states,), False)
+    available = checks.as_mask("available", available, (states, actions), True) & ~forbidden
+    first = np.arange(actions)[None] == 0
+    available = sampled_pairs(available, terminal) | (terminal[:, None] & first)
+    refuse(~available.any(1), names, "no action is available; mark the state as terminal")
+    return discount, available, terminal, names
+
+
+def sampled_pairs(available: Any, terminal: Any) -> Any:
+    """The pairs [S,A] that must be learnt: available, and not in a terminal state."""
+    return available & ~terminal[:, None]
+
+
+def reward_width(reward_range: Any) -> Any:
+    """The user's units per unit of rescaled reward. A range of width 0 counts as 1."""
+    width = reward_range[1] - reward_range[0]
+    return width + (width == 0)
+
+
+def reward_rounding(reward_range: Array) -> Array:
+    """How far the working precision can move a reward, in widths of the range."""
+    return jnp.finfo(reward_range.dtype).eps * abs(reward_range).max() / reward_width(reward_range)
+
+
+def rescaled(rewards: Any, reward_range: Any) -> Any:
+    """Rewards mapped from their range onto [0,1]."""
+    return (rewards - reward_range[0]) / reward_width(reward_range)

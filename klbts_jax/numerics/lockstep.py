@@ -1,0 +1,238 @@
+"""Code written for one run, on many runs at once.
+
+XLA vectorises the innermost axis. `jax.vmap` moves its axis to the front at the first broadcast,
+which on small models is two to three times slower. `across_runs` replays a function's operations
+with the runs kept last, and leaves those that it has no rule for to `jax.vmap`, one at a time.
+"""
+
+import collections
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Literal
+
+from .fusion import LONG_CHAIN, SHORT_AXIS, once, reduce
+
+# XLA repeats the cheap operations in each kernel that reads them, and never the costly ones.
+_CHEAP = """abs add and ceil clamp convert_element_type copy eq floor ge gt integer_pow is_finite le
+lt max min mul ne neg not or reduce_precision round select_n sign square stop_gradient sub xor"""
+_COSTLY = "cbrt div exp exp2 expm1 log log1p logistic pow rem rsqrt sqrt tanh"
+# These name their axes from the front, so one more at the end changes nothing.
+_INDIFFERENT = """argmax argmin concatenate cummax cumsum reduce_and reduce_or rev split squeeze
+stack unstack"""
+_CALLS = {"jit": "jaxpr"} | dict.fromkeys(
+    ("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
+)
+
+
+def across_runs(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.vmap(function, -1, -1)`, in which an axis of length 1 is shared by all runs.
+
+    It ignores custom derivatives.
+    """
+
+    def mapped(*arguments: Any) -> Any:
+        runs = max(x.shape[-1] for x in jax.tree.leaves(arguments))
+        if runs == 1:
+            result = function(*jax.tree.map(lambda x: x[..., 0], arguments))
+            return jax.tree.map(lambda x: jnp.asarray(x)[..., None], result)
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), arguments)
+        program, result = jax.make_jaxpr(function, return_shape=True)(*one)
+        inputs = [x if x.shape[-1] > 1 else jnp.squeeze(x, -1) for x in jax.tree.leaves(arguments)]
+        outputs = _Replay(runs).widened_outputs(program, inputs)
+        return jax.tree.unflatten(jax.tree.structure(result), outputs)
+
+    return mapped
+
+
+def repeat(count: Any, step: Callable[[Array, Any], Any], start: Any) -> Any:
+    """`lax.fori_loop(0, count, step, start)` as a `while_loop`, which keeps the runs last."""
+    first = jnp.int32(0), start
+    return lax.while_loop(lambda c: c[0] < count, lambda c: (c[0] + 1, step(*c)), first)[1]
+
+
+class _Replay:
+    """Evaluates jaxprs. A value that differs by run has one more axis than its variable."""
+
+    def __init__(self, runs: int) -> None:
+        self.runs = runs
+        # By id: a value, and how many cheap operations a kernel that reads it would repeat.
+        self._chains: dict[int, tuple[Any, int]] = {}
+
+    def outputs(self, program: Any, inputs: Sequence[Any]) -> list[Any]:
+        jaxpr = program.jaxpr
+        values = dict(
+            zip((*jaxpr.constvars, *jaxpr.invars), (*program.consts, *inputs), strict=True)
+        )
+        equations, readers = _needed(jaxpr)
+
+        def read(variables: Sequence[Any]) -> list[Any]:
+            return [v.val if isinstance(v, Literal) else values[v] for v in variables]
+
+        for equation in equations:
+            results = self._apply(equation, read(equation.invars))
+            for variable, value in zip(equation.outvars, results, strict=True):
+                repeated = readers[variable] > 1 and self._chain(value) >= LONG_CHAIN
+                values[variable] = once(value) if repeated else value
+        return read(jaxpr.outvars)
+
+    def widened_outputs(self, program: Any, inputs: Sequence[Any]) -> list[Array]:
+        outputs = zip(self.outputs(program, inputs), program.out_avals, strict=True)
+        return [self._widened(value, aval.shape) for value, aval in outputs]
+
+    def _apply(self, equation: Any, inputs: list[Any]) -> Sequence[Any]:
+        name, params = equation.primitive.name, equation.params
+        shapes = [variable.aval.shape for variable in equation.invars]
+        varies = [jnp.ndim(x) > len(shape) for x, shape in zip(inputs, shapes, strict=True)]
+
+        def bind(*operands: Any, **changes: Any) -> Any:
+            result = equation.primitive.bind(*operands, **params | changes)
+            return result if equation.primitive.multiple_results else [result]
+
+        if name in _CALLS:
+            return self.outputs(params[_CALLS[name]], inputs)
+        if not any(varies):
+            return bind(*inputs)
+        if name == "while":
+            return self._while(inputs, **params)
+        if name == "cond" and (varies[0] or "branches_platforms" not in params):
+            return self._cond(inputs, params["branches"])
+        x, shape = inputs[0], equation.outvars[0].aval.shape
+        if name in _CHEAP.split() or name in _COSTLY.split():
+            (result,) = bind(*map(functools.partial(self._widened, to=shape), inputs, shapes))
+            if name in _CHEAP.split():
+                self._chains[id(result)] = result, 1 + sum(map(self._chain, inputs))
+            return [result]
+        if name in _INDIFFERENT.split():
+            return bind(*map(self._widened, inputs, shapes))
+        if name in ("reduce_sum", "reduce_max", "reduce_min"):
+            return [reduce(name.removeprefix("reduce_"), x, params["axes"])]
+        if name == "broadcast_in_dim":
+            axes = *params["broadcast_dimensions"], len(shape)
+            return [self._broadcast(x, (*shape, self.runs), axes)]
+        if name == "reshape" and params["dimensions"] is None:
+            return [x.reshape(*shape, self.runs)]
+        if name == "transpose":
+            return [x.transpose(*params["permutation"], len(shape))]
+        if name == "dynamic_slice" and not any(varies[1:]):
+            sizes = *params["slice_sizes"], self.runs
+            return bind(*inputs, jnp.zeros_like(inputs[1]), slice_sizes=sizes)
+        if name == "gather" and not varies[1]:
+            numbers = params["dimension_numbers"]
+            numbers = numbers._replace(offset_dims=(*numbers.offset_dims, len(shape)))
+            sizes = *params["slice_sizes"], self.runs
+            return bind(*inputs, dimension_numbers=numbers, slice_sizes=sizes)
+        if name == "dot_general" and (product := self._product(inputs, shapes, params)):
+            return product
+        return jax.vmap(bind, [-1 if flag else None for flag in varies], -1)(*inputs)
+
+    def _product(self, inputs: list[Any], shapes: list[Any], params: Any) -> list[Array] | None:
+        """A product with a vector, or along a short axis: batched, a library is slower at those."""
+        (summed, batch), ranks = params["dimension_numbers"], list(map(len, shapes))
+        if batch[0] or len(summed[0]) != 1:
+            return None
+        if min(ranks) > 1 and shapes[0][summed[0][0]] > SHORT_AXIS:
+            return None
+        left, right = map(self._widened, inputs, shapes)
+        left = jnp.moveaxis(left, summed[0][0], -2)
+        left = jnp.expand_dims(left, range(ranks[0] - 1, sum(ranks) - 2))
+        right = jnp.expand_dims(jnp.moveaxis(right, summed[1][0], -2), range(ranks[0] - 1))
+        return [reduce("sum", left * right, (left.ndim - 2,))]
+
+    def _while(
+        self, inputs: list[Any], cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, **_: Any
+    ) -> list[Any]:
+        """The loop goes on while any run's does, and the others keep their values."""
+        first = len(inputs) - len(body_jaxpr.out_avals)
+        test, body, start = inputs[:cond_nconsts], inputs[cond_nconsts:first], inputs[first:]
+        shapes = [aval.shape for aval in body_jaxpr.out_avals]
+        varies = _varying(body_jaxpr, body + start)
+        while (grown := _spread(body_jaxpr, varies)) != varies:
+            varies = grown
+        apart = any(_reached(cond_jaxpr, _varying(cond_jaxpr, test) + varies[len(body) :]))
+        wide = [apart or flag for flag in varies[len(body) :]]
+
+        def fitted(values: Sequence[Any]) -> list[Any]:
+            parts = zip(values, shapes, wide, strict=True)
+            return [self._widened(x, shape) if flag else x for x, shape, flag in parts]
+
+        def with_test(values: list[Any]) -> tuple[Array, list[Any]]:
+            return self.outputs(cond_jaxpr, test + values)[0], values
+
+        def step(carry: tuple[Array, list[Any]]) -> tuple[Array, list[Any]]:
+            going, old = carry
+            new = fitted(self.outputs(body_jaxpr, body + old))
+            return with_test(self._chosen(going, new, old) if apart else new)
+
+        return lax.while_loop(lambda c: jnp.any(c[0]), step, with_test(fitted(start)))[1]
+
+    def _cond(self, inputs: list[Any], branches: Sequence[Any]) -> list[Any]:
+        """A branch that no run takes costs nothing."""
+        result = [jnp.zeros((*aval.shape, self.runs), aval.dtype) for aval in branches[0].out_avals]
+        for number, branch in enumerate(branches):
+            taken = self._widened(inputs[0], ()) == number
+
+            def take(old: list[Any], branch: Any = branch, taken: Array = taken) -> list[Any]:
+                return self._chosen(taken, self.widened_outputs(branch, inputs[1:]), old)
+
+            result = lax.cond(taken.any(), take, list, result)
+        return result
+
+    def _chosen(self, runs: Array, new: list[Any], old: list[Any]) -> list[Any]:
+        pairs = zip(new, old, strict=True)
+        return [lax.select(jnp.broadcast_to(runs, a.shape), a, b) for a, b in pairs]
+
+    def _widened(self, value: Any, shape: tuple[int, ...], to: Any = None) -> Array:
+        """`value`, which has the `shape` in one run, as [*shape, R] or broadcast to [*to, R]."""
+        full = (*(shape if to is None else to), self.runs)
+        if jnp.ndim(value) == len(shape):
+            return lax.broadcast_in_dim(value, full, tuple(range(len(shape))))
+        if value.shape == full:
+            return value
+        return self._broadcast(value, full, (*range(len(shape)), len(full) - 1))
+
+    def _broadcast(self, value: Array, shape: tuple[int, ...], axes: tuple[int, ...]) -> Array:
+        """Each entry of a broadcast would repeat the chain."""
+        return lax.broadcast_in_dim(
+            once(value) if self._chain(value) >= LONG_CHAIN else value, shape, axes
+        )
+
+    def _chain(self, value: Any) -> int:
+        return self._chains.get(id(value), (None, 0))[1]
+
+
+def _needed(jaxpr: Any) -> tuple[list[Any], collections.Counter[Any]]:
+    """The equations that the outputs depend on, and how many of them read each variable."""
+    readers = collections.Counter(v for v in jaxpr.outvars if not isinstance(v, Literal))
+    equations = []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or any(readers[variable] for variable in equation.outvars):
+            equations.append(equation)
+            readers.update({v for v in equation.invars if not isinstance(v, Literal)})
+    return equations[::-1], readers
+
+
+def _varying(program: Any, inputs: Sequence[Any]) -> list[bool]:
+    """Which of the first `inputs` of `program` differ by run."""
+    return [jnp.ndim(x) > aval.ndim for x, aval in zip(inputs, program.in_avals, strict=False)]
+
+
+def _reached(program: Any, marked: Sequence[bool]) -> list[bool]:
+    """Which outputs may depend on the `marked` inputs."""
+    jaxpr = program.jaxpr
+    reached = {id(v) for v, mark in zip(jaxpr.invars, marked, strict=True) if mark}
+    for equation in jaxpr.eqns:
+        if any(id(v) in reached for v in equation.invars):
+            reached.update(map(id, equation.outvars))
+    return [id(v) in reached for v in jaxpr.outvars]
+
+
+def _spread(body: Any, marked: list[bool]) -> list[bool]:
+    """The marks on the inputs of a loop's `body` after one more pass."""
+    carried = _reached(body, marked)
+    carried = [False] * (len(marked) - len(carried)) + carried
+    return [old or new for old, new in zip(marked, carried, strict=True)]

@@ -1,0 +1,128 @@
+"""One round of one run: the step, the status, and the next request within the budget.
+
+Simulated runs, forecasts and live jobs differ only in how they collect what is requested.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..algorithms.protocol import Algorithm, Decision, check_shape
+from ..errors import as_count
+from ..mdp.dynamics import one_hot
+from ..mdp.problem import Problem
+from ..mdp.statistics import Statistics
+from ..numerics.bits import threefry
+from ..numerics.precision import count_dtype, count_limit, is_traced
+from .status import Status
+
+
+class Task(NamedTuple):
+    """What a run is to do, and its limits."""
+
+    problem: Problem
+    algorithm: Algorithm
+    budget: Any  # [] counts
+    max_rounds: Any  # []
+    key: Any  # [2] uint32
+
+
+class Round(NamedTuple):
+    """Where a run stands."""
+
+    state: Any
+    decision: Decision  # with every field, and its request as counts that fit the budget
+    status: Array  # []
+    number: Array  # [] how many steps it has taken
+
+
+def as_task(problem: Problem, algorithm: Algorithm, max_samples: Any) -> Task:
+    """The task with a checked budget, no limit on rounds, and the key 0."""
+    if is_traced(max_samples):
+        budget = jnp.floor(max_samples).astype(count_dtype()).clip(max=count_limit())
+    else:
+        wanted = count_limit() if max_samples is None else as_count("max_samples", max_samples, 0)
+        budget = count_dtype().type(min(wanted, count_limit()))
+    # One strong dtype for each setting, so that 0, 0.0 and an array share a compilation.
+    algorithm, level = jax.tree.map(
+        lambda x: (jnp if is_traced(x) else np).asarray(x, float),
+        (algorithm, problem.log_confidence),
+    )
+    problem = problem._replace(log_confidence=level, anytime=budget < count_limit())
+    return Task(problem, algorithm, budget, np.int32(2**31 - 1), np.zeros(2, "uint32"))
+
+
+def opening(task: Task, status: Any = Status.RUNNING) -> Round:
+    """The first request, unless `status` says why the run cannot start."""
+    problem = _keyed(task, jnp.int32(0))
+    state, request = task.algorithm.init(problem)
+    blurred = (status == Status.INVALID) | (status == Status.PRECISION)
+    decision = _completed(task, Decision(problem.first_policy, jnp.array(False), request))
+    decision = decision._replace(
+        request=within_budget(decision.request, task.budget),
+        loss_bound=jnp.where(blurred, jnp.inf, decision.loss_bound),
+    )
+    return Round(jax.tree.map(jnp.asarray, state), decision, jnp.int8(status), jnp.int32(0))
+
+
+def advance(task: Task, last: Round, statistics: Statistics) -> Round:
+    """The algorithm's step on all samples so far."""
+    number, left = last.number + 1, task.budget - statistics.samples
+    state, decision = task.algorithm.step(_keyed(task, number), last.state, statistics)
+    decision = _completed(task, decision)
+    asks = (decision.request >= 0).all() & (decision.request >= 1).any()
+    status = jnp.where(number >= task.max_rounds, Status.ROUNDS, Status.RUNNING)
+    status = jnp.where(asks, status, Status.STALLED)
+    spent = jnp.where(task.budget < count_limit(), Status.BUDGET, Status.PRECISION)
+    status = jnp.where(decision.stop, Status.STOPPED, jnp.where(left <= 0, spent, status))
+    status = jnp.where(decision.valid, status, Status.INVALID).astype("int8")
+    request = within_budget(jnp.where(status == Status.RUNNING, decision.request, 0), left)
+    state = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, last.state)
+    return Round(state, decision._replace(request=request), status, number)
+
+
+def within_budget(request: Array, left: Array) -> Array:
+    """`request` [S,A] as counts. One for more than is `left` is cut to exactly that."""
+    request, left = jnp.floor(request.clip(0, 1e30)), jnp.maximum(left, 0)
+    # The last thousandth is shared out in exact arithmetic, since `total` is rounded.
+    total, safe = request.sum(), 0.999 * left.astype(float)
+
+    def cut() -> Array:
+        most = jnp.floor(request * jnp.minimum(safe / jnp.maximum(total, 1), 1))
+        spare = (left - most.astype(count_dtype()).sum()).astype(float)
+        wanted = jnp.minimum((request - most).ravel(), spare)
+        extra = (spare - (jnp.cumsum(wanted) - wanted)).clip(0, wanted).reshape(request.shape)
+        return most.astype(count_dtype()) + extra.astype(count_dtype())
+
+    return lax.cond(total > safe, cut, lambda: request.astype(count_dtype()))
+
+
+def _keyed(task: Task, number: Array) -> Problem:
+    # The simulator's draws take the counters (round, 0).
+    return task.problem._replace(seed=jnp.stack(threefry(jnp.unstack(task.key), number, 1)))
+
+
+def _completed(task: Task, decision: Decision) -> Decision:
+    """The decision with its defaults filled in, and checked."""
+    problem, tolerance, shape = task.problem, task.algorithm.tolerance, task.problem.sampled.shape
+    defaults = {
+        "statistic": jnp.where(decision.stop, 1, jnp.inf),
+        "allocation": jnp.zeros(shape),
+        "loss_bound": jnp.where(decision.stop, tolerance, jnp.inf),
+        "contenders": jnp.full(shape, jnp.logical_not(decision.stop & (tolerance == 0))),
+    }
+    shapes = shape[:1], (), shape, (), shape, (), shape, ()
+    kinds: Any = "int32", bool, float, float, float, float, bool, bool
+    fields = {}
+    for (name, value), form, kind in zip(decision._asdict().items(), shapes, kinds, strict=True):
+        fields[name] = jnp.asarray(defaults[name] if value is None else value).astype(kind)
+        check_shape(f"{type(task.algorithm).__name__}'s {name}", fields[name], form)
+    whole = Decision(**fields)
+    return whole._replace(
+        request=jnp.where(problem.sampled, whole.request, 0),
+        loss_bound=jnp.fmin(whole.loss_bound, problem.largest_loss) * problem.has_choice,
+        contenders=whole.contenders & problem.available & ~one_hot(whole.policy, shape[1]),
+    )
