@@ -7,7 +7,7 @@ import re
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from .versions import check_version
 
 FORMAT_VERSION = 2
 MAX_JSON_BYTES = 500_000_000
+_JSON_BLOCK = 100_000
 LAYOUTS = ("state-first", "action-first", "action-last")
 
 FIELDS = (
@@ -106,11 +107,24 @@ def read_npz(path: Path, **options: Any) -> MDP:
 
 def write_json(mdp: MDP, path: Path) -> None:
     """Write strict JSON, one field a line."""
-    fields = _stored(mdp).items()
-    lines = (f'"{key}": {json.dumps(value, default=lambda x: x.tolist())}' for key, value in fields)
-    content = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
-    _check_json_size(len(content))
-    path.write_bytes(content)
+    with path.open("wb") as file:
+        for place, (key, value) in enumerate(_stored(mdp).items()):
+            file.write(f'{"," if place else "{"}\n"{key}": '.encode())
+            for piece in _json_pieces(value):
+                file.write(piece.encode())
+                _check_json_size(file.tell() + 3)
+        file.write(b"\n}\n")
+
+
+def _json_pieces(value: Any) -> Iterator[str]:
+    """A large array goes a block of states at a time, since Python's lists are far larger."""
+    if getattr(value, "size", 0) <= _JSON_BLOCK:
+        yield json.dumps(value, default=lambda x: x.tolist())
+        return
+    step = max(_JSON_BLOCK // value[0].size, 1)
+    for start in range(0, len(value), step):
+        yield (", " if start else "[") + json.dumps(value[start : start + step].tolist())[1:-1]
+    yield "]"
 
 
 def write_npz(mdp: MDP, path: Path) -> None:

@@ -46,8 +46,8 @@ def from_toolbox(
         action, state = np.divmod(stacked.row, states)
         weights, targets = by_pair((states, actions), state, action, stacked.data, stacked.col)
         rewards = _paid(rewards, targets) if by_outcome else rewards
-        return _listed(weights, targets, rewards, discount, **options)
-    check_size(states, actions, states)
+        return MDP.from_outcomes(weights, targets, rewards, discount, **options)
+    check_size(states, actions)
     rewards = _state_first("rewards", rewards) if by_outcome else rewards
     try:
         return MDP(_state_first("transitions", matrices), rewards, discount, **options)
@@ -92,7 +92,7 @@ def from_quantecon(
         raise InputError(f"s_indices and a_indices must be indices from 0, with {states} states")
     index = state, action = tuple(pairs.astype(int))
     actions = int(action.max()) + 1
-    check_size(states, actions, 1 if _is_sparse(Q) else states)
+    check_size(states, actions, 1 if _is_sparse(Q) else None)
     counts, rewards = np.zeros((states, actions)), np.full((states, actions), -np.inf)
     np.add.at(counts, index, 1)
     refuse(counts > 1, Names(), "this pair is listed {} times", counts)
@@ -102,7 +102,7 @@ def from_quantecon(
         probabilities, targets = by_pair(
             (states, actions), state[Q.row], action[Q.row], Q.data, Q.col
         )
-        return _listed(probabilities, targets, rewards, beta, **options)
+        return MDP.from_outcomes(probabilities, targets, rewards, beta, **options)
     transitions = np.zeros((states, actions, states))
     transitions[index] = as_floats("Q", Q)
     return MDP(transitions, rewards, beta, **options)
@@ -155,13 +155,6 @@ def _paid(rewards: Any, targets: np.ndarray) -> Any:
         return as_array("rewards", _state_first("rewards", rewards))[state, action, targets]
     rows = np.broadcast_to(action * len(targets) + state, targets.shape)
     return _stacked("rewards", rewards)[rows.ravel(), targets.ravel()].reshape(targets.shape)
-
-
-def _listed(weights: Any, targets: Any, rewards: Any, discount: Any, **options: Any) -> MDP:
-    if (rewards := as_array("rewards", rewards)).ndim == 2:
-        rewards = np.broadcast_to(rewards[..., None], weights.shape)
-        options["reward_model"] = options.get("reward_model") or "bernoulli"
-    return MDP.from_outcomes(weights, targets, rewards, discount, **options)
 
 
 def _stacked(name: str, matrices: Any) -> Any:

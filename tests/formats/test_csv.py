@@ -218,6 +218,17 @@ def test_the_discount_comes_from_a_column_or_an_option(read):
         read(CLEAN, discount=None)
 
 
+def test_a_shortfall_passes_only_if_the_digits_explain_it(read):
+    def row(*probabilities):
+        return read(HEADER + "".join(f"\na,b,a,{p},{i}" for i, p in enumerate(probabilities)))
+
+    for thirds in (["0.33"] * 3, ["33%"] * 3, ["0.333"] * 3, ["0.3333333333"] * 3):
+        assert row(*thirds).rewards.item() == pytest.approx(1)
+    for short in (["0.99"], ["99%"], ["0.999"], ["0.5", "0.49"], ["0.333", "0.333", "0.331"]):
+        with pytest.raises(kb.InputError, match=r"line 2: .* sum to 0\.99"):
+            row(*short)
+
+
 def test_integer_labels_are_sorted(read):
     mdp = read(f"{HEADER}\n1,10,0,1,0.25\n0,9,1.0,1,0.5\n")
     assert mdp.names == (None, ("9", "10"))
@@ -236,7 +247,7 @@ def test_a_terminal_outcome_into_a_live_state_ends_the_episode(read):
 
 
 def test_a_large_table_is_refused_before_its_end(read):
-    rows = "".join(f"{state},0,{state},1,0\n" for state in range(30_000))
+    rows = "".join(f"{state},{state},{state},1,0\n" for state in range(30_000))
     with pytest.raises(kb.InputError, match=r"20,000 states .* limit is 50,000,000"):
         read(f"{HEADER}\n{rows}a damaged row")
 

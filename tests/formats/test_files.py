@@ -60,6 +60,17 @@ def test_plain_files_need_no_version(tmp_path):
     assert_same(kb.load(tmp_path / "mdp.npz"), FOREST)
 
 
+def test_none_stands_for_the_row_of_a_masked_action(tmp_path):
+    rows, rewards = [[[1, 0], [0, 1]], [[0, 1], None]], [[[1, 0], [0, 0]], [[0, 3], None]]
+    content = {"discount": 0.5, "available": [[True, True], [True, False]]}
+    mdp = load_json(tmp_path, content | {"transitions": rows, "rewards": rewards})
+    np.testing.assert_allclose(optimal_values(mdp), [3, 6])
+    P, R = ([list(x) for x in zip(*table, strict=True)] for table in (rows, rewards))
+    assert_same(kb.from_toolbox(P, R, **content), mdp)
+    by_pair = kb.from_quantecon([[1, 0], [3, -np.inf]], rows, 0.5)
+    np.testing.assert_allclose(optimal_values(by_pair), [3, 6])
+
+
 def test_options_replace_fields(tmp_path):
     assert_same(load_json(tmp_path, PLAIN | {"discount": 1}, discount=0.9), FOREST)
     swapped = PLAIN | {"transitions": FOREST.transitions.swapaxes(0, 1).tolist()}

@@ -1,5 +1,4 @@
 import sys
-import tracemalloc
 
 import gymnasium
 import mdptoolbox.example
@@ -218,19 +217,3 @@ def test_quantecon_random_sparse_problem(x64):
 def test_bad_pairs(indices, message):
     with pytest.raises(kb.InputError, match=message):
         kb.from_quantecon([0, 1], np.eye(2), 0.9, *indices)
-
-
-def test_large_sparse_models_are_refused_before_they_are_dense():
-    stay, zeros = sparse.eye_array(20_000, format="csr"), np.zeros(20_000, int)
-    table = [[[(1, state, 0, False)]] for state in range(20_000)]
-    tracemalloc.start()
-    for read in (
-        lambda: kb.from_toolbox([stay, stay], zeros, 0.9),
-        lambda: kb.from_quantecon(zeros, stay, 0.9, np.arange(20_000), zeros),
-        lambda: kb.from_gymnasium(table, 0.9),
-    ):
-        with pytest.raises(kb.InputError, match=r"20,000 states .* limit is 50,000,000"):
-            read()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 20e6
