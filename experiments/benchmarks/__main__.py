@@ -13,7 +13,17 @@ import click
 
 from klbts_jax.cli.output import show
 
-SECTIONS = "throughput", "samples", "solving", "bounds", "calls", "loading", "sweeps", "commands"
+SECTIONS = (
+    "throughput",
+    "samples",
+    "solving",
+    "sparse",
+    "bounds",
+    "calls",
+    "loading",
+    "sweeps",
+    "commands",
+)
 
 
 @click.command(help=__doc__)

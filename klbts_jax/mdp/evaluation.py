@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from ..numerics.fusion import once
 from .dynamics import Dynamics, one_hot, span
-from .rows import LARGEST_DIRECT, pick
+from .rows import pick
 
 
 class Evaluation(NamedTuple):
@@ -45,7 +45,7 @@ def evaluate_policy(model: Dynamics, policy: Array, reference: Any = -1) -> Eval
     """Evaluate `policy` [S] exactly, relative to the state `reference`. Differentiable."""
     rewards = pick(model.rewards, policy)
     relative, gain = model.rows.of(policy).evaluate(model.discount, rewards[:, None], reference)
-    return _evaluation(model, policy, rewards, relative.squeeze(1), gain.squeeze(0))
+    return evaluation_of(model, policy, relative.squeeze(1), gain.squeeze(0))
 
 
 def evaluate_by_sweeps(model: Dynamics, policy: Array) -> Evaluation:
@@ -70,7 +70,7 @@ def evaluate_by_sweeps(model: Dynamics, policy: Array) -> Evaluation:
     start: tuple[Array, ...] = 0 * rewards, rewards[-1], 10 / eps + 0 * discount, jnp.inf + discount
     *found, error, _ = lax.while_loop(lambda c: (c[2] > 1) & (3 * c[2] < c[3]), sweep, start)
     relative, gain = lax.cond(error <= 2, lambda: tuple(found), directly)
-    return _evaluation(model, policy, rewards, relative, gain)
+    return evaluation_of(model, policy, relative, gain)
 
 
 def evaluate_closely(model: Dynamics, policy: Array) -> Evaluation:
@@ -80,8 +80,6 @@ def evaluate_closely(model: Dynamics, policy: Array) -> Evaluation:
     that never meet, and a state with a huge penalty says nothing of those that avoid it.
     """
     rough = evaluate_policy(model, policy)
-    if model.rows.next_states is not None and len(policy) > LARGEST_DIRECT:
-        return rough
     # Measured from a huge value, the ordinary ones would lose their digits.
     nearest_zero = abs(rough.relative + rough.gain * model.effective_horizon).argmin()
     response = responses(model, policy, nearest_zero)
@@ -91,7 +89,7 @@ def evaluate_closely(model: Dynamics, policy: Array) -> Evaluation:
 
     # The residuals must belong to these very numbers, and not to copies rounded otherwise.
     relative, gain = (once(total(x, pick(model.rewards, policy))) for x in response[:2])
-    gaps = _gaps(model, relative, gain)
+    gaps = gaps_of(model, relative, gain)
     residuals = -pick(gaps, policy)
     gaps -= total(response.advantages, residuals)
     sizes = (abs(relative) + abs(gain))[:, None] + abs(model.rewards)
@@ -111,13 +109,16 @@ def responses(model: Dynamics, policy: Array, reference: Any = -1) -> Responses:
     return Responses(relative.T, gain, ahead - (relative.T + gain[:, None])[..., None])
 
 
-def _evaluation(
-    model: Dynamics, policy: Array, rewards: Array, relative: Array, gain: Array
-) -> Evaluation:
-    scale = lax.stop_gradient(abs(rewards).max() + span(relative))
+def evaluation_of(model: Dynamics, policy: Array, relative: Array, gain: Array) -> Evaluation:
+    """The gaps and rounding that go with the values of `policy`."""
+    gaps = gaps_of(model, relative, gain)
+    scale = abs(pick(model.rewards, policy)).max() + span(relative)
     rounding = 8 * jnp.finfo(gain.dtype).eps * scale
-    return Evaluation(policy, relative, gain, _gaps(model, relative, gain), rounding)
+    if model.rows.large:
+        rounding += abs(pick(gaps, policy)).max()
+    return Evaluation(policy, relative, gain, gaps, lax.stop_gradient(rounding))
 
 
-def _gaps(model: Dynamics, relative: Array, gain: Array) -> Array:
+def gaps_of(model: Dynamics, relative: Array, gain: Array) -> Array:
+    """V(s) − Q(s,a) [S,A] for the values V = relative + gain / (1−γ)."""
     return (relative + gain)[:, None] - model.rewards - model.discount * model.expected(relative)

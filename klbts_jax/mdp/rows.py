@@ -2,19 +2,22 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from ..numerics.chains import Chain, fold, take
 from ..numerics.fusion import SHORT_AXIS
-from ..numerics.iterative import solve_by_sweeps
+from ..numerics.iterative import evaluate
 from ..numerics.linear import solve_system
 from ..numerics.precision import is_traced
 from .checks import check_size
 
 # Up to this many states, an S×S array is small and a direct solve is the fastest.
 SMALL_MODEL = 64
-LARGEST_DIRECT = 1000
+# Up to this many, lists too are solved directly, which compiles faster and tells ties more finely.
+LARGEST_DIRECT = 128
 
 
 def is_listed(states: int, outcomes: int) -> bool:
@@ -39,17 +42,22 @@ class Rows(NamedTuple):
         """[...,K] the weights over their totals."""
         return self.weights if self.totals is None else self.weights / self.totals[..., None]
 
+    @property
+    def large(self) -> bool:
+        """Whether these are lists whose systems are solved by iteration."""
+        return self.next_states is not None and len(self.weights) > LARGEST_DIRECT
+
     def at_next(self, values: Array) -> Array:
         """`values` [S] at each slot's next state, in a shape that broadcasts to [...,K]."""
         if self.next_states is None:
             return jnp.expand_dims(values, range(self.weights.ndim - 1))
-        return values.at[self.next_states].get(
-            mode="promise_in_bounds", wrap_negative_indices=False
-        )
+        return take(values, self.next_states)
 
     def average(self, table: Array) -> Array:
         """The mean [...] of `table` [...,K] over the slots."""
-        return self._divided(_sum_slots(self.weights * table))
+        terms = self.weights * table
+        long = self.next_states is None and terms.shape[-1] > SHORT_AXIS
+        return self._divided(terms.sum(-1) if long else fold(jnp.add, terms))
 
     def expected(self, values: Array) -> Array:
         """The mean [...] of `values` [S] at the next state."""
@@ -62,7 +70,7 @@ class Rows(NamedTuple):
         if self.next_states is None:
             sums = jnp.tensordot(values, self.weights, (1, -1), precision="highest")
         else:
-            sums = _sum_slots(self.weights[None] * values[:, self.next_states])
+            sums = fold(jnp.add, self.weights[None] * values[:, self.next_states])
         return sums if self.totals is None else sums / self.totals[None]
 
     def variance(self, values: Array) -> Array:
@@ -78,7 +86,15 @@ class Rows(NamedTuple):
 
     def of(self, policy: Array) -> "Rows":
         """The rows [S,K] that `policy` [S] takes."""
-        return Rows._make(None if field is None else pick(field, policy) for field in self)
+        if self.large:  # one flat index is faster at this size
+            pairs = jnp.arange(len(policy), dtype="int32") * self.weights.shape[1] + policy
+            return jax.tree.map(lambda x: take(x.reshape(-1, *x.shape[2:]), pairs), self)
+        return jax.tree.map(lambda x: pick(x, policy), self)
+
+    def chain(self, discount: Array, reference: Any) -> Chain:
+        """The system of a policy's lists, with values measured from the state `reference`."""
+        weights = discount * self.probabilities
+        return Chain(weights, self.next_states, discount, jnp.asarray(reference, "int32"))
 
     def dense(self) -> Any:
         """The probabilities [...,S] by next state, if they fit the limit on size."""
@@ -107,10 +123,9 @@ class Rows(NamedTuple):
             relative [S,M] and gain [M].
         """
         states = len(rewards)
-        if self.next_states is not None and states > LARGEST_DIRECT:
-            relative, gain = lax.map(
-                lambda r: solve_by_sweeps(self.expected, discount, r, reference), rewards.T
-            )
+        if self.large:
+            chain = self.chain(discount, reference % states)
+            relative, gain = jax.vmap(lambda column: evaluate(chain, column))(rewards.T)
             return relative.T, gain
         if isinstance(reference, int):
             return _evaluate(self.dense(), discount, rewards)
@@ -134,13 +149,6 @@ def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
     size = int(np.prod(shape))
     spare = np.zeros(size + 7)
     return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
-
-
-def _sum_slots(table: Array) -> Array:
-    # XLA's CPU compiler does not vectorise a sum over a short last axis.
-    short = table.shape[-1] <= SHORT_AXIS
-    parts = jnp.unstack(table, axis=-1) if short else [table.sum(-1)]
-    return sum(parts[1:], parts[0])
 
 
 def _evaluate(transitions: Array, discount: Array, rewards: Array) -> tuple[Array, Array]:

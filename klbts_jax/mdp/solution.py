@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from ..errors import InputError
 from ..numerics.fusion import SHORT_AXIS
 from ..numerics.lockstep import across_runs
-from ..numerics.precision import precisely
+from ..numerics.precision import is_traced, precisely
+from . import large
 from .dynamics import Dynamics, dynamics, span
 from .evaluation import Evaluation, evaluate_by_sweeps, evaluate_closely, evaluate_policy
 from .model import MDP, single
+from .rows import LARGEST_DIRECT
 
 Evaluator = Callable[[Dynamics, Array], Evaluation]
 _MOST_SWEEPS = 24
@@ -22,7 +26,7 @@ _LARGEST_IN_LOCKSTEP = 16
 class Solution(NamedTuple):
     """The optimal policy and values, in the user's units."""
 
-    policy: Array  # [S] π*, or −1 where a traced model overflows the precision
+    policy: Array  # [S] π*, or −1 where a traced model overflows or does not converge
     values: Array  # [S] V*
     q_values: Array  # [S,A] Q*, −inf where the action is unavailable
     gaps: Array  # [S,A] V* − Q*, inf where the action is unavailable
@@ -58,6 +62,8 @@ def policy_iteration(
     model: Dynamics, start: Array, evaluator: Evaluator = evaluate_policy
 ) -> Evaluation:
     """The optimal policy, from the policy `start` [S] of available actions."""
+    if model.rows.large:
+        return large.improved(model, start)
     patience = 2 * len(start) + 32
 
     def improve(carry: tuple[Evaluation, Array, Array]) -> tuple[Evaluation, Array, Array]:
@@ -84,6 +90,8 @@ def policy_iteration(
 @jax.custom_jvp
 def optimum(model: Dynamics) -> Evaluation:
     """The optimal policy of `model`, with derivatives that hold the policy fixed."""
+    if model.rows.large:
+        return large.optimum(model)
     if len(model.rewards) <= _LARGEST_IN_LOCKSTEP or jax.default_backend() != "cpu":
         return _search(model, evaluate_policy)
     # Each model of a batch stays in the cache, and waits for no other's iterations.
@@ -107,6 +115,10 @@ def _optimum_jvp(
     primals: tuple[Dynamics], tangents: tuple[Dynamics]
 ) -> tuple[Evaluation, Evaluation]:
     best = optimum(*primals)
+    if primals[0].rows.large:
+        fixed = np.zeros(best.policy.shape, jax.dtypes.float0)
+        changes = large.changes(*primals, best, *tangents)
+        return best, Evaluation._make([fixed, *changes, jnp.zeros_like(best.rounding)])
 
     def held(model: Dynamics) -> Evaluation:
         # Measure from the same state as `best`, where the relative value is 0.
@@ -129,7 +141,12 @@ def solve(mdp: MDP) -> Solution:
     >>> solve(MDP([[[1.0], [1.0]]], [[0.25, 0.75]], discount=0.5)).values.tolist()
     [1.5]
     """
-    return precisely(_solve, single(mdp))
+    solution = precisely(_solve, single(mdp))
+    iterated = mdp.num_states > LARGEST_DIRECT and not is_traced(solution)
+    if iterated and np.asarray(solution.policy)[0] < 0:
+        cause = "the model mixes too slowly for its discount, or its values overflow"
+        raise InputError(f"solve did not converge: {cause}")
+    return solution
 
 
 @jax.jit
