@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 SHORT_AXIS = 8
+_UNROLLED = 12
 # From this many cheap operations on, storing their result beats repeating them.
 LONG_CHAIN = 6
 
@@ -31,14 +32,15 @@ def once(value: Array) -> Array:
     return value / lax.select(value != value, value, lax.full_like(value, 1))
 
 
-def reduce(kind: str, array: Array, axes: tuple[int, ...]) -> Array:
-    """The "sum", "max" or "min" over `axes`, fused with the arithmetic before it."""
-    start, join = _JOINS[kind]
-    if not jnp.issubdtype(array.dtype, jnp.floating) or not axes or not array.size:
-        return getattr(lax, f"reduce_{kind}")(array, axes)
-    if len(axes) == 1 and array.shape[axes[0]] <= SHORT_AXIS:
-        return functools.reduce(join, jnp.unstack(array, axis=axes[0]))
-    if axes == (0,) and array[0].size >= 256 and jax.default_backend() == "cpu":
+def reduce(kind: str, array: Array, axis: int) -> Array:
+    """The "sum", "max" or "min" over `axis`, vectorised along the last one."""
+    (start, join), length = _JOINS[kind], array.shape[axis]
+    if not jnp.issubdtype(array.dtype, jnp.floating) or not array.size:
+        return getattr(lax, f"reduce_{kind}")(array, (axis,))
+    if length <= _UNROLLED:
+        return functools.reduce(join, jnp.unstack(array, axis=axis))
+    if array.size // length >= 256 and jax.default_backend() == "cpu":
         # Its own loops put the reduced axis innermost, where this one keeps the runs there.
-        return lax.fori_loop(1, len(array), lambda i, total: join(total, array[i]), array[0])
-    return lax.reduce(array, np.array(start, array.dtype), join, axes)
+        part = functools.partial(lax.dynamic_index_in_dim, array, axis=axis, keepdims=False)
+        return lax.fori_loop(1, length, lambda i, total: join(total, part(i)), part(0))
+    return lax.reduce(array, np.array(start, array.dtype), join, (axis,))

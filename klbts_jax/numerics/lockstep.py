@@ -76,8 +76,7 @@ class _Replay:
         for equation in equations:
             results = self._apply(equation, read(equation.invars))
             for variable, value in zip(equation.outvars, results, strict=True):
-                repeated = readers[variable] > 1 and self._chain(value) >= LONG_CHAIN
-                values[variable] = once(value) if repeated else value
+                values[variable] = self._stored(value) if readers[variable] > 1 else value
         return read(jaxpr.outvars)
 
     def widened_outputs(self, program: Any, inputs: Sequence[Any]) -> list[Array]:
@@ -110,10 +109,10 @@ class _Replay:
         if name in _INDIFFERENT.split():
             return bind(*map(self._widened, inputs, shapes))
         if name in ("reduce_sum", "reduce_max", "reduce_min"):
-            return [reduce(name.removeprefix("reduce_"), x, params["axes"])]
+            return [self._reduce(name.removeprefix("reduce_"), x, params["axes"])]
         if name == "broadcast_in_dim":
             axes = *params["broadcast_dimensions"], len(shape)
-            return [self._broadcast(x, (*shape, self.runs), axes)]
+            return [lax.broadcast_in_dim(self._stored(x), (*shape, self.runs), axes)]
         if name == "reshape" and params["dimensions"] is None:
             return [x.reshape(*shape, self.runs)]
         if name == "transpose":
@@ -121,14 +120,51 @@ class _Replay:
         if name == "dynamic_slice" and not any(varies[1:]):
             sizes = *params["slice_sizes"], self.runs
             return bind(*inputs, jnp.zeros_like(inputs[1]), slice_sizes=sizes)
-        if name == "gather" and not varies[1]:
-            numbers = params["dimension_numbers"]
-            numbers = numbers._replace(offset_dims=(*numbers.offset_dims, len(shape)))
-            sizes = *params["slice_sizes"], self.runs
-            return bind(*inputs, dimension_numbers=numbers, slice_sizes=sizes)
+        if name == "gather":
+            return self._gather(bind, inputs, varies, len(shape), params)
         if name == "dot_general" and (product := self._product(inputs, shapes, params)):
             return product
         return jax.vmap(bind, [-1 if flag else None for flag in varies], -1)(*inputs)
+
+    def _gather(
+        self, bind: Any, inputs: list[Any], varies: list[bool], rank: int, params: Any
+    ) -> list[Array]:
+        """Shared indices take whole slices of runs. Others make the runs one more batch axis."""
+        (table, indices), numbers, sizes = (
+            inputs,
+            params["dimension_numbers"],
+            params["slice_sizes"],
+        )
+        if not varies[1]:
+            numbers = numbers._replace(offset_dims=(*numbers.offset_dims, rank))
+            return bind(*inputs, dimension_numbers=numbers, slice_sizes=(*sizes, self.runs))
+        if varies[0]:
+            sizes, numbers = (
+                (*sizes, 1),
+                numbers._replace(
+                    operand_batching_dims=(*numbers.operand_batching_dims, table.ndim - 1),
+                    start_indices_batching_dims=(
+                        *numbers.start_indices_batching_dims,
+                        indices.ndim - 2,
+                    ),
+                ),
+            )
+        indices = jnp.swapaxes(indices, -1, -2)
+        return bind(
+            table,
+            indices,
+            dimension_numbers=numbers,
+            slice_sizes=sizes,
+            indices_are_sorted=False,
+            unique_indices=False,
+        )
+
+    def _reduce(self, kind: str, array: Array, axes: tuple[int, ...]) -> Array:
+        """One axis at a time, since XLA does not vectorise a reduction over several."""
+        for axis in sorted(axes, reverse=True):
+            array = reduce(kind, self._stored(array), axis)
+            self._chains[id(array)] = array, LONG_CHAIN
+        return array
 
     def _product(self, inputs: list[Any], shapes: list[Any], params: Any) -> list[Array] | None:
         """A product with a vector, or along a short axis: batched, a library is slower at those."""
@@ -141,7 +177,7 @@ class _Replay:
         left = jnp.moveaxis(left, summed[0][0], -2)
         left = jnp.expand_dims(left, range(ranks[0] - 1, sum(ranks) - 2))
         right = jnp.expand_dims(jnp.moveaxis(right, summed[1][0], -2), range(ranks[0] - 1))
-        return [reduce("sum", left * right, (left.ndim - 2,))]
+        return [self._reduce("sum", left * right, (left.ndim - 2,))]
 
     def _while(
         self, inputs: list[Any], cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, **_: Any
@@ -193,13 +229,11 @@ class _Replay:
             return lax.broadcast_in_dim(value, full, tuple(range(len(shape))))
         if value.shape == full:
             return value
-        return self._broadcast(value, full, (*range(len(shape)), len(full) - 1))
+        return lax.broadcast_in_dim(self._stored(value), full, (*range(len(shape)), len(full) - 1))
 
-    def _broadcast(self, value: Array, shape: tuple[int, ...], axes: tuple[int, ...]) -> Array:
-        """Each entry of a broadcast would repeat the chain."""
-        return lax.broadcast_in_dim(
-            once(value) if self._chain(value) >= LONG_CHAIN else value, shape, axes
-        )
+    def _stored(self, value: Any) -> Any:
+        """`value`, safe to read many times."""
+        return once(value) if self._chain(value) >= LONG_CHAIN else value
 
     def _chain(self, value: Any) -> int:
         return self._chains.get(id(value), (None, 0))[1]
