@@ -9,6 +9,7 @@ import numpy as np
 
 from ..algorithms.klbts import KLBTS
 from ..algorithms.residual import ResidualTS
+from ..bounds.characteristic.laws import MAX_ATOMS
 from ..bounds.explicit.hardness import floored_hardness, minimax_rate_of, unfloored
 from ..errors import InputError, as_delta
 from ..mdp.model import MDP
@@ -33,6 +34,11 @@ def analysis(mdp: MDP, delta: float, with_time: bool | None) -> dict[str, Any]:
         columns["best_allocation"] = time.allocation
     pairs = np.argwhere(terms.suboptimal & ranked)
     pairs = pairs[np.argsort(-(terms.t1 + terms.t2)[*pairs.T], kind="stable")]
+    ranking = {
+        "state": [states[s] for s in pairs[:, 0]],
+        "action": [actions[a] for a in pairs[:, 1]],
+    }
+    ranking |= {name: column[*pairs.T].tolist() for name, column in columns.items()}
     bracket = "lower", "upper", "estimate", "converged", "allocation", "reason"
     return {
         "states": states,
@@ -53,9 +59,7 @@ def analysis(mdp: MDP, delta: float, with_time: bool | None) -> dict[str, Any]:
         "allocation": None if terms.tied else allocation,
         "optimal_pair_allocation": float(allocation[terms.optimal][0]) if ranked else None,
         "bottlenecks": [
-            {"state": states[s], "action": actions[a]}
-            | {name: float(column[s, a]) for name, column in columns.items()}
-            for s, a in pairs
+            dict(zip(ranking, row, strict=True)) for row in zip(*ranking.values(), strict=True)
         ],
         "upper_bound": float(bound),
         "minimax_rate": float(rate),
@@ -90,10 +94,11 @@ def _explicit(mdp: MDP) -> Any:
 
 def _time(mdp: MDP, searched: int, wanted: bool | None) -> tuple[Any, str | None]:
     """T*, or why it was left out. `searched` counts the pairs that its search would cover."""
-    size = searched * mdp.num_states**2 * (1 if mdp.outcomes is None else 3)
+    size = max(searched, 1) * mdp.num_states**2 * (1 if mdp.outcomes is None else 3)
     if wanted is False:
         return None, "--no-characteristic-time was given"
-    if wanted is None and size > _QUICK_SEARCH:
+    # Past the limit on its table, T* gives that reason at once.
+    if wanted is None and size > _QUICK_SEARCH and mdp.rewards.size * mdp.num_states <= MAX_ATOMS:
         return None, "it takes a while here, so ask for it with --characteristic-time"
     from ..bounds.characteristic.bracket import characteristic_time
 

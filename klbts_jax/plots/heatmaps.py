@@ -17,6 +17,7 @@ from ..mdp.solution import solve
 from .canvas import axes
 
 _MOST_LABELS = 24
+_MOST_DENSE = 1_000_000
 
 
 def allocations(mdp: MDP, tables: Mapping[str, Any] | None = None, ax: Axes | None = None) -> Axes:
@@ -43,15 +44,17 @@ def sensitivity(mdp: MDP, ax: Axes | None = None) -> Axes:
     """How fast log U(φ) grows with each pair's mean reward, and with its transitions.
 
     The first is per width of the reward range. The second is per unit of probability moved between
-    next states, in the direction that raises U most.
+    next states, in the direction that raises U most. On a sparse model with S·A·S over a million,
+    probability moves only between a pair's own next states.
     """
     bound = _finite_bound(mdp)
+    plain = single(mdp).dense() if mdp.rewards.size * mdp.num_states <= _MOST_DENSE else single(mdp)
     with jax.enable_x64():
-        gradient = jax.device_get(
-            jax.grad(upper_bound)(jax.tree.map(np.float64, single(mdp).dense()))
-        )
-    slopes, possible = gradient.transitions, np.asarray(mdp.transitions) > 0
-    steepest = slopes.max(2) - slopes.min(2, where=possible, initial=np.inf)
+        gradient = jax.device_get(jax.grad(upper_bound)(jax.tree.map(np.float64, plain)))
+    slopes, possible = gradient.rows.weights, np.asarray(plain.rows.weights) > 0
+    reachable = possible | (plain.rows.next_states is None)
+    steepest = slopes.max(2, where=reachable, initial=-np.inf)
+    steepest -= slopes.min(2, where=possible, initial=np.inf)
     tables = {
         "mean reward": gradient.rewards * reward_width(np.asarray(mdp.reward_range)) / bound,
         "transitions, steepest move": steepest / bound,
@@ -88,7 +91,7 @@ def _draw(mdp: MDP, tables: Mapping[str, Any], label: str, ax: Axes | None, **co
     columns = np.arange(0, actions, -(-actions * count // _MOST_LABELS))
     names = [_short(mdp.action_labels[a]) for a in columns] * count
     slant: Any = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
-    ax.set_yticks(rows, [_short(mdp.state_labels[s]) for s in rows], parse_math=False)
+    ax.set_yticks(rows, [*map(_short, mdp.state_labels[:: rows.step])], parse_math=False)
     ax.set_xticks((starts[:, None] + columns).ravel(), names, parse_math=False, **slant)
     ax.set(xlabel="action (a dot marks the optimal one)", ylabel="state")
     ax.spines[:].set_visible(False)

@@ -27,11 +27,18 @@ def forecast(mdp: MDP, delta: float, algorithm: Algorithm = DEFAULT_ALGORITHM) -
     >>> round(forecast(MDP([[[1.0], [1.0]]], [[0.2, 0.8]], 0.5), delta=0.1), -2)
     1100.0
     """
+    status, samples = without_noise(mdp, delta, algorithm)
+    return samples if status == Status.STOPPED else math.inf
+
+
+def without_noise(mdp: MDP, delta: float, algorithm: Algorithm) -> tuple[Status, float]:
+    """How the run of `forecast` ends, and the samples that it takes until then."""
     with jax.enable_x64():
         inputs = prepare(mdp, delta, algorithm, None, MAX_ROUNDS)
-        if np.asarray(inputs.status) != Status.RUNNING:
-            return math.inf
-        return stopping_time(*_from_the_start(inputs))
+        if (status := Status(int(inputs.status))) != Status.RUNNING:
+            return status, 0.0
+        last, visits = _from_the_start(inputs)
+        return Status(int(last.status)), float(np.sum(np.asarray(visits)))
 
 
 @jax.jit

@@ -13,8 +13,9 @@ from ..errors import InputError
 from ..mdp.model import MDP
 from ..mdp.problem import reward_width
 from ..mdp.solution import solve
-from .forecast import forecast
+from .forecast import without_noise
 from .inputs import MAX_ROUNDS
+from .status import Status
 
 # A loss this many times the rewards that matter is taken to stand for a forbidden action.
 _PENALTY = 1e4
@@ -70,10 +71,10 @@ def _too_many_rounds(mdp: MDP, delta: float, algorithm: Algorithm) -> str | None
     generous = 100 * mdp.rewards.size * threshold / (1 - mdp.discount) ** 3
     if generous < MAX_ROUNDS * gap**2 and not solution.ties.any():
         return None
-    samples = forecast(mdp, delta, Compose(*algorithm.parts()[:2]))
+    status, samples = without_noise(mdp, delta, Compose(*algorithm.parts()[:2]))
     if samples <= _MARGIN * MAX_ROUNDS:
         return None
-    needed = f"about {samples:.2g}" if samples < math.inf else "more than 2^53"
+    needed = f"{'about' if status == Status.STOPPED else 'over'} {samples:.2g}"
     return (
         f"{algorithm.parts()[2]}-tracking takes one sample a round, a run ends after "
         f"{MAX_ROUNDS:,} rounds, and at δ = {delta:g} it needs {needed} samples: "

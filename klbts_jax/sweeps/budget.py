@@ -1,9 +1,55 @@
-"""The fixed-budget view of results: how often the policy is wrong after so many samples."""
+"""Fixed budgets: algorithms that never stop, and how often their policies are wrong."""
 
+from typing import Any, Self
+
+import jax.numpy as jnp
 import xarray as xr
+from jax import Array
 
+from ..algorithms.baselines import NeverStopping
+from ..algorithms.composing import Compose, RuleBased
+from ..algorithms.protocol import Algorithm, Decision, as_algorithm
+from ..algorithms.rules import SamplingRule
+from ..mdp.model import MDP
+from ..mdp.problem import Problem
+from ..mdp.statistics import Statistics
 from ..simulation.status import Status
 from ..simulation.summary import rate_interval, require
+
+
+def never_stopping(algorithm: Any) -> Algorithm:
+    """An algorithm, or a sampling rule, that goes on until its budget is spent."""
+    if isinstance(algorithm, SamplingRule):
+        return Compose(algorithm, NeverStopping())
+    if not isinstance(as_algorithm(algorithm), RuleBased):
+        return Unstopped(algorithm)
+    sampling, _, tracking = algorithm.parts()
+    return Compose(sampling, NeverStopping(), tracking)
+
+
+class Unstopped(Algorithm):
+    """A whole algorithm whose stop is ignored, and which certifies nothing.
+
+    Where it stops and asks for no more, every pair's count grows by a tenth.
+    """
+
+    algorithm: Algorithm
+
+    @property
+    def joint_rewards(self) -> bool:
+        return self.algorithm.joint_rewards
+
+    def for_instance(self, mdp: MDP) -> Self:
+        return type(self)(self.algorithm.for_instance(mdp))
+
+    def init(self, problem: Problem) -> tuple[Any, Array]:
+        return self.algorithm.init(problem)
+
+    def step(self, problem: Problem, state: Any, statistics: Statistics) -> tuple[Any, Decision]:
+        state, decision = self.algorithm.step(problem, state, statistics)
+        done = decision.stop & ~(problem.sampled & (decision.request >= 1)).any()
+        request = jnp.where(done, statistics.visits // 10 + 1, decision.request)
+        return state, Decision(decision.policy, jnp.array(False), request, valid=decision.valid)
 
 
 def error_probability(results: xr.Dataset) -> xr.Dataset:

@@ -11,16 +11,14 @@ from typing import Any
 
 import jax
 
-from ..algorithms.baselines import NeverStopping
-from ..algorithms.composing import Compose, RuleBased
 from ..algorithms.names import named_algorithm
 from ..algorithms.protocol import Algorithm, as_algorithm
-from ..algorithms.rules import SamplingRule
 from ..errors import InputError, as_number
 from ..formats.loading import load
 from ..formats.specs import FAMILIES
 from ..mdp.model import MDP, single
 from ..numerics.precision import is_traced
+from .budget import never_stopping
 
 MAX_INSTANCES = 100_000
 _RANGE = re.compile(r"(?<==)\s*([0-9]{1,20})\.\.([0-9]{1,20})\s*(?=,|$)")
@@ -77,7 +75,7 @@ def labelled_instances(instances: Any, **reading: Any) -> dict[str, MDP]:
 
 
 def labelled_algorithms(algorithms: Any, epsilon: Any, fixed_budget: bool) -> dict[str, Algorithm]:
-    """Algorithms. With a fixed budget, each keeps its sampling rule and never stops."""
+    """Algorithms. With a fixed budget, each samples as it would and never stops."""
     epsilon = as_number("epsilon", epsilon)
     if epsilon != 0 and fixed_budget:
         raise InputError("fixed budgets take no epsilon: compare each run's loss with it instead")
@@ -92,19 +90,10 @@ def labelled_algorithms(algorithms: Any, epsilon: Any, fixed_budget: bool) -> di
         if isinstance(item, str):
             uses_epsilon |= named_algorithm(item, epsilon) != named_algorithm(item)
             item = named_algorithm(item, epsilon)
-        chosen[label] = _never_stopping(label, item) if fixed_budget else as_algorithm(item)
+        chosen[label] = never_stopping(item) if fixed_budget else as_algorithm(item)
     if epsilon != 0 and not uses_epsilon:
         raise InputError("no algorithm given by name takes an epsilon: add residual")
     return chosen
-
-
-def _never_stopping(label: str, algorithm: Any) -> Algorithm:
-    if isinstance(algorithm, SamplingRule):
-        return Compose(algorithm, NeverStopping())
-    if not isinstance(as_algorithm(algorithm), RuleBased):
-        raise InputError(f"{label} has no sampling rule of its own to run on a fixed budget")
-    sampling, _, tracking = algorithm.parts()
-    return Compose(sampling, NeverStopping(), tracking)
 
 
 def _short(component: Any) -> str:

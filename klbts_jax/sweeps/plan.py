@@ -16,6 +16,7 @@ from ..errors import InputError, as_count, as_delta
 from ..mdp.model import MDP
 from ..simulation.batch import Batch, as_runs_and_seed, check_result_size
 from ..simulation.prospects import refuse_hopeless
+from ..simulation.results import SCHEMA, VARIABLES
 from .fingerprint import algorithm_settings, digest, instance_digest
 from .labels import labelled_algorithms, labelled_instances, listed
 
@@ -152,7 +153,6 @@ class _Fitted(Algorithm):
 def _record(mdps: list[MDP]) -> np.dtype:
     """What is kept of a run. Policies are padded with −1 to the largest number of states."""
     states, actions = np.max([mdp.rewards.shape for mdp in mdps], 0)
-    numbers = {"samples": "<i8", "stopped": "?", "status": "i1", "correct": "?"}
-    numbers |= {"loss": "<f8", "loss_bound": "<f8", "rounds": "<i4"}
-    action = np.min_scalar_type(-actions).newbyteorder("<")
-    return np.dtype([*numbers.items(), ("policy", action, (states,))])
+    kinds = {name: np.dtype(SCHEMA[name][1]) for name in VARIABLES}
+    kinds["policy"] = np.min_scalar_type(-actions).newbyteorder("<")
+    return np.dtype([(name, kinds[name], (states,) * len(VARIABLES[name])) for name in VARIABLES])

@@ -55,7 +55,7 @@ def sweep(
         out: a `.nc` file. Work is saved as it finishes, and the same call resumes it, or reads
             the finished file. A different sweep's file is never overwritten.
         epsilon: the ε of the algorithms that are given by name and take one.
-        budgets: numbers of samples. Each algorithm's sampling rule then runs without stopping, and
+        budgets: numbers of samples. Each algorithm then runs without stopping, and
             a `budget` dimension takes the place of `delta`. See `error_probability`.
         lower_bound: whether to compute T*. By default, for up to four small instances.
         same_rules: your word that your own rules compute what they did when `out` was begun,

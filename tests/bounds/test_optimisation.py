@@ -128,3 +128,27 @@ def test_a_neighbour_keeps_the_outcomes_masks_and_names():
     assert (found.mdp.reward_model, found.mdp.names) == ("outcomes", mdp.names)
     assert abs(found.mdp.outcomes.rewards - rewards).max() <= 0.05 * np.ptp(mdp.reward_range) + 1e-9
     assert abs(found.mdp.transitions - mdp.transitions).sum(2).max() <= 0.1 + 1e-12
+
+
+def test_navigation_on_lists_agrees_with_the_direct_solve(monkeypatch):
+    monkeypatch.setattr("klbts_jax.bounds.optimise.allocations.LARGEST_DIRECT", 0)
+    rng, here = np.random.default_rng(0), np.arange(70)
+    targets = rng.integers(70, size=(70, 2, 3))
+    targets[..., 0] = (here[:, None] + 1) % 70
+    rewards = rng.random((70, 2)) * (here < 69)[:, None]
+    mdp = kb.MDP.from_outcomes(
+        np.full((70, 2, 3), 1 / 3), targets, rewards, 0.5, terminal=here == 69
+    )
+    options = {"navigation": True, "restart": here < 2, "optimizer": optax.adam(0.1), "steps": 3}
+    listed, dense = (kb.optimize_allocation(each, **options) for each in (mdp, mdp.dense()))
+    np.testing.assert_allclose(listed.allocation, dense.allocation, 1e-5, 1e-12)
+    assert listed.history[-1] < listed.history[0]
+
+
+def test_navigation_refuses_a_long_chain_at_once():
+    states, here = 6000, np.arange(6000)[:, None, None]
+    targets = (here + np.array([[[-1, 1], [-1, 1]]])).clip(0, states - 1)
+    chances = np.broadcast_to([[0.5, 0.5], [0.4, 0.6]], targets.shape)
+    mdp = kb.MDP.from_outcomes(chances, targets, np.tile([0.2, 0.8], (states, 1)), 0.5)
+    with pytest.raises(kb.InputError, match="mixes too slowly"):
+        kb.optimize_allocation(mdp, navigation=True)

@@ -74,3 +74,21 @@ def test_a_large_instance_stays_short_and_leaves_out_the_search(klbts, capsys):
         with pytest.raises(SystemExit, match="2"):
             klbts(instance, *arguments)
         assert cause in capsys.readouterr().err
+
+
+def test_a_model_too_large_to_be_dense_gets_all_but_the_characteristic_time(klbts):
+    instance = "garnet:states=6000,actions=2,branching=2,discount=0.5"
+    report, mdp = klbts(instance, "--json"), kb.load(instance)
+    values, rows = np.array(report["values"]), mdp.rows
+    backed_up = mdp.rewards + 0.5 * (rows.weights * values[rows.next_states]).sum(-1)
+    np.testing.assert_allclose(values, backed_up.max(1), atol=1e-9)
+    assert len(report["bottlenecks"]) == 6000
+    assert report["characteristic_time"] is report["forecast"] is None
+    assert "the limit is" in report["characteristic_time_skipped"]
+
+
+def test_a_penalty_is_reported(klbts, tmp_path):
+    kb.save(kb.MDP(np.ones((1, 3, 1)), [[0.2, 0.8, -1e9]], 0.5), tmp_path / "m.json")
+    assert "reward of -inf" in klbts(
+        tmp_path / "m.json", "--no-forecast", "--no-characteristic-time"
+    )

@@ -55,3 +55,12 @@ def test_the_ball_touches_the_alternatives_and_holds_none(available):
 def test_a_tie_leaves_nothing_to_draw(name):
     with pytest.raises(kb.InputError, match="tie"):
         getattr(kb.plots, name)(MDP.replace(rewards=np.full((3, 2), 0.5)))
+
+
+def test_a_large_sparse_model_moves_probability_between_its_own_next_states(x64):
+    mdp = kb.load("garnet:states=6000,actions=2,branching=2,discount=0.5")
+    image = draw(kb.plots.sensitivity, mdp).images[0].get_array()[:, 3:]
+    pair, step = np.unravel_index(image.argmax(), image.shape), np.zeros((6000, 2, 2))
+    step[pair] = 1e-9, -1e-9
+    ends = [kb.upper_bound(mdp.replace(probabilities=mdp.rows.weights + x)) for x in (step, -step)]
+    assert image[pair] == pytest.approx(abs(np.log(ends[0] / ends[1])) / 2e-9, rel=1e-3)

@@ -39,7 +39,7 @@ def test_a_job_within_the_limit_is_let_through():
 
 
 def test_ordinary_jobs_compile_no_forecast(monkeypatch):
-    monkeypatch.setattr(prospects, "forecast", None)
+    monkeypatch.setattr(prospects, "without_noise", None)
     check(bandit(0.3, 0.7), kb.KLBTS("D"))
     check(bandit(0.5, 0.5), kb.KLBTS("D"))
     monkeypatch.setattr(prospects, "solve", None)

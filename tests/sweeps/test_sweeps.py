@@ -340,3 +340,42 @@ def test_a_figure_replaces_only_a_figure(klbts, tmp_path, suffix):
     assert out.read_text() == "a drawing"
     assert klbts(*command, "--force")[0] == klbts(*command)[0] == 0
     assert out.stat().st_size > 1000
+
+
+class TwoLooks(kb.Algorithm):
+    """Ten samples of the first arm and thirty of the second, and then it stops."""
+
+    def init(self, problem):
+        return None, np.array([[10, 30]])
+
+    def step(self, problem, state, statistics):
+        policy = (statistics.rewards / statistics.visits.clip(1)).argmax(1)
+        # It gives the wrong arm unless the counts have kept their proportions.
+        kept = abs(statistics.visits[0, 1] / statistics.samples - 0.75) < 0.1
+        return state, kb.Decision(policy * kept, np.True_, np.zeros((1, 2)))
+
+
+def test_any_algorithm_spends_a_fixed_budget():
+    algorithms = [TwoLooks(), "bespoke"]
+    results = kb.sweep("bandit:means=0.4/0.6", runs=1000, algorithms=algorithms, budgets=[40, 4000])
+    assert (results.samples == results.budget).all()
+    assert (results.status == kb.Status.BUDGET).all()
+    assert (results.epsilon == 0).all()
+    errors = kb.error_probability(results).squeeze()
+    # The first arm wins a tie.
+    wins = np.arange(11)
+    exact = stats.binom(10, 0.4).pmf(wins) @ stats.binom(30, 0.6).cdf(3 * wins)
+    assert errors.error_low[0, 0] < exact < errors.error_high[0, 0]
+    assert errors.errors[:, 1].values.tolist() == [0, 0]
+
+
+def test_a_sparse_instance_is_never_made_dense(tmp_path):
+    """Its dense rows would pass the limit on size."""
+    mdp = kb.load("garnet:states=6000,actions=2,branching=2,discount=0.5")
+    settings = {"runs": 1, "budgets": 50_000, "algorithms": "uniform", "out": tmp_path / "a.nc"}
+    results = kb.sweep(mdp, **settings)
+    assert results.samples.item() == 50_000
+    assert (tmp_path / "a.nc").stat().st_size < 10**6
+    (stored,) = kb.sweep_instances(kb.open_sweep(tmp_path / "a.nc")).values()
+    jax.tree.map(np.testing.assert_array_equal, stored, mdp)
+    xr.testing.assert_equal(kb.sweep(stored, **settings), results)

@@ -7,17 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.scipy.sparse.linalg import gmres
+from scipy import sparse
 from scipy.sparse import csgraph
 
 from ...errors import InputError, as_floats
-from ...mdp.checks import refuse
+from ...mdp.checks import MAX_ENTRIES, refuse
 from ...mdp.model import MDP, single
 from ...mdp.problem import sampled_pairs
+from ...mdp.rows import LARGEST_DIRECT, Rows
 from ..explicit.extrema import Extrema
 from ..explicit.hardness import Hardness, floored_hardness
 from .descent import minimise
 
 _DEFAULT = optax.lbfgs(memory_size=30)
+_SLOW = "a trajectory mixes too slowly here for iteration to find its long-run shares"
 
 
 class BestAllocation(NamedTuple):
@@ -29,11 +33,24 @@ class BestAllocation(NamedTuple):
     history: np.ndarray  # the least cost after each step
 
 
+class _Flows(NamedTuple):
+    """Where the trajectory goes next."""
+
+    rows: Rows
+    terminal: Any  # [S] bool
+    restart: Any  # [S] the law of the state that takes the place of a terminal one
+
+    def arrivals(self, allocation: Array) -> Array:
+        """What reaches each state [S] from `allocation` [S,A]."""
+        mass = self.rows.inflow(allocation)
+        return jnp.where(self.terminal, 0, mass) + mass.sum(where=self.terminal) * self.restart
+
+
 class _Problem(NamedTuple):
     terms: Hardness
     costs: Array  # [S,A]
     sampled: Array  # [S,A] bool
-    flows: Array | None  # [S,A,S] where the trajectory goes next
+    flows: _Flows | None
 
 
 def optimize_allocation(
@@ -77,37 +94,73 @@ def optimize_allocation(
         optimizer = _DEFAULT if optimizer is None else optimizer
         logits, history = minimise(_log_cost, np.zeros(sampled.shape), problem, optimizer, steps)
         allocation, bound = jax.device_get(_evaluate(logits, problem))
+        if flows and _is_iterated(flows) and not _balances(flows, allocation):
+            raise InputError(f"{_SLOW}: pass mdp.dense(), which is solved directly")
         cost = bound * (allocation * problem.costs).sum()
         return BestAllocation(allocation, float(bound), float(cost), np.exp(np.asarray(history)))
 
 
-def _flows(mdp: MDP, sampled: np.ndarray, restart: Any) -> np.ndarray:
+def _flows(mdp: MDP, sampled: np.ndarray, restart: Any) -> _Flows:
     """The transitions with restarts, checked to let one trajectory visit every state for ever."""
-    flows, terminal = np.array(mdp.transitions, np.float64), np.asarray(mdp.terminal)
+    rows, terminal = jax.tree.map(np.asarray, mdp.rows), np.asarray(mdp.terminal)
+    states, start = len(terminal), np.zeros(len(terminal))
     if restart is None and terminal.any():
         raise InputError("a trajectory ends in a terminal state: give the `restart` weights")
     if restart is not None:
         start = as_floats("restart", restart)
         valid = start.shape == terminal.shape and np.isfinite(start).all() and start.min() >= 0
         if not valid or not start[~terminal].any():
-            raise InputError(f"restart must be {len(terminal)} weights, on states that go on")
+            raise InputError(f"restart must be {states} weights, on states that go on")
         start = start * ~terminal / start[~terminal].sum()
-        flows = flows * ~terminal + flows[..., terminal].sum(2, keepdims=True) * start
-    links, live = (flows * sampled[..., None]).any(1), np.flatnonzero(~terminal)
+    moves = np.nonzero((rows.weights > 0) & sampled[..., None])
+    targets = moves[2] if rows.next_states is None else rows.next_states[moves]
+    # One more node stands for the restart.
+    starts, live = np.flatnonzero(start), np.flatnonzero(~terminal)
+    tails = np.r_[moves[0], np.full(len(starts), states)]
+    heads = np.r_[np.where(terminal[targets], states, targets), starts]
+    links = sparse.csr_array((np.ones(len(tails)), (tails, heads)), (states + 1, states + 1))
     _, parts = csgraph.connected_components(links, connection="strong")
     if len(apart := live[parts[live] != parts[live[0]]]):
         ends = " and ".join(mdp.names.describe([state]) for state in (live[0], apart[0]))
         raise InputError(f"no trajectory can go back and forth between {ends}")
+    flows = _Flows(rows, terminal, start)
+    if _is_iterated(flows) and not _balances(flows, _stationary(0.0 * sampled, sampled, flows)):
+        if sampled.size * states > MAX_ENTRIES:
+            raise InputError(f"{_SLOW}, and the model is too large for a direct solve")
+        return flows._replace(rows=Rows(mdp.transitions))
     return flows
+
+
+def _is_iterated(flows: _Flows) -> bool:
+    return flows.rows.next_states is not None and len(flows.terminal) > LARGEST_DIRECT
+
+
+def _balances(flows: _Flows, allocation: Array) -> bool:
+    return np.allclose(flows.arrivals(allocation), allocation.sum(1), rtol=1e-6, atol=1e-13)
 
 
 def _allocation(logits: Array, problem: _Problem) -> Array:
     if problem.flows is None:
         return jax.nn.softmax(logits, axis=None, where=problem.sampled)
-    # The reachable allocations are the stationary distributions of the policies.
-    policy = jax.nn.softmax(logits, axis=1, where=problem.sampled)
-    chain = (policy[..., None] * problem.flows).sum(1)
-    visits = jnp.linalg.solve(jnp.eye(len(chain)) - chain.T + 1, jnp.ones(len(chain)))
+    return _stationary(logits, problem.sampled, problem.flows)
+
+
+@jax.jit
+def _stationary(logits: Array, sampled: Array, flows: _Flows) -> Array:
+    """The reachable allocations are the stationary distributions [S,A] of the policies."""
+    policy, states = jax.nn.softmax(logits, axis=1, where=sampled), len(logits)
+    if _is_iterated(flows):
+
+        def imbalance(visits: Array) -> Array:
+            return visits - flows.arrivals(visits[:, None] * policy) + visits.mean()
+
+        even = jnp.full(states, 1 / states)
+        visits, _ = gmres(imbalance, even, tol=1e-12, maxiter=20, solve_method="incremental")
+        return visits[:, None] * policy
+    chain = (policy[..., None] * flows.rows.dense()).sum(1)
+    ending = chain.sum(1, keepdims=True, where=flows.terminal[None])
+    chain = jnp.where(flows.terminal[None], 0, chain) + ending * flows.restart[None]
+    visits = jnp.linalg.solve(jnp.eye(states) - chain.T + 1, jnp.ones(states))
     return visits[:, None] * policy
 
 
