@@ -5,7 +5,7 @@ Quick outcomes can differ from slow ones, so the part that has finished is no fa
 
 import numpy as np
 
-from .setting import Samples
+from ..mdp.ledger import Samples
 
 NO_SAMPLES = Samples(np.zeros(0, np.intp), np.zeros(0), np.zeros(0, np.intp))
 

@@ -10,6 +10,7 @@ from ..algorithms.klbts import KLBTS
 from ..algorithms.residual import ResidualTS
 from ..errors import InputError
 from ..formats.atomic import check_replaceable
+from ..mdp.ledger import Ledger
 from . import storage
 from .batch import Batch
 from .engine import Engine
@@ -34,24 +35,27 @@ def algorithm_name(algorithm: Any) -> str:
 
 def as_saved(engine: Engine, batch: Batch, saves: list[str]) -> Saved:
     """The job as it stands, after the earlier `saves`."""
-    setting = engine.setting
+    problem, delta, names = engine.setting
     header = {
         "algorithm": algorithm_name(engine.algorithm),
         "epsilon": float(engine.algorithm.tolerance),
-        "discount": setting.discount,
-        "delta": setting.delta,
-        "reward_range": setting.reward_range.tolist(),
+        "discount": float(problem.discount),
+        "delta": delta,
+        "reward_range": problem.reward_range.tolist(),
         "max_samples": engine.budget,
-        "state_names": setting.names.states,
-        "action_names": setting.names.actions,
+        "state_names": names.states,
+        "action_names": names.actions,
+        "seed": engine.seed,
         "deterministic": engine.known.deterministic,
         "changed": engine.variation.changed,
         "shown": engine.variation.shown.tolist(),
         "spoilt": engine.spoilt,
     }
-    outstanding = batch.outstanding.reshape(setting.available.shape)
-    masks = setting.available, setting.terminal
-    saved = Saved(header, *masks, outstanding, engine.sums(), batch.samples())
+    outstanding = batch.outstanding.reshape(problem.available.shape)
+    masks = problem.available, problem.terminal
+    saved = Saved(
+        header, *masks, outstanding, engine.ledger.cells(), batch.samples(), engine.memory()
+    )
     saves = list(dict.fromkeys([*saves, saved.digest()]))
     header["saves"] = saves[:_FIRST_SAVES] + saves[_FIRST_SAVES:][-_LATEST_SAVES:]
     return saved
@@ -59,9 +63,8 @@ def as_saved(engine: Engine, batch: Batch, saves: list[str]) -> Saved:
 
 def take_samples(engine: Engine, saved: Saved) -> Batch:
     """Give `engine` the saved samples and what they have shown, and return the open batch."""
-    engine.adopt(saved.sums)
-    engine.variation.changed, engine.spoilt = saved.header["changed"], saved.header["spoilt"]
-    engine.variation.shown[:] = saved.header["shown"]
+    engine.change(saved.memory, ledger=Ledger.of(saved.cells), spoilt=saved.header["spoilt"])
+    engine.variation.recall(saved.cells, saved.header["changed"], saved.header["shown"])
     batch = Batch(saved.outstanding.size)
     batch.outstanding[:] = saved.outstanding.ravel()
     batch.hold(saved.held)

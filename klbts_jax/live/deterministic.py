@@ -20,4 +20,6 @@ class OneOfEach(Algorithm):
         model = statistics.model(problem)
         best = policy_iteration(model, first_guess(model))
         request = self.init(problem)[1] * (statistics.visits == 0)
-        return state, Decision(best.policy, ~request.any(), request)
+        # On a large model the solver's work is capped, and `rounding` then covers what it left.
+        solved = best.rounding <= 1e-12 * model.effective_horizon
+        return state, Decision(best.policy, solved & ~request.any(), request)

@@ -3,19 +3,22 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
-from ..algorithms.composing import RuleBased
+from ..algorithms.protocol import Algorithm
 from ..errors import InputError
 from ..mdp.known import Known
+from ..mdp.ledger import Ledger, Samples
+from ..mdp.statistics import Statistics
+from ..simulation.results import Run, report
+from ..simulation.round import Round
 from ..simulation.status import Status
-from . import rounds
 from .advice import SAY_WHICH, Adviser
 from .deterministic import OneOfEach
 from .independence import IndependenceTest
-from .ledger import Ledger
-from .setting import Samples, Setting
-from .sums import Sums
+from .rounds import Rounds
+from .setting import Setting
 from .variation import Variation
 
 # No number of samples tells a deterministic simulator from one with a rare enough event. A job
@@ -31,17 +34,22 @@ class UnfitError(InputError):
 class Engine:
     """One algorithm's rounds, with certificates held back while the samples are in doubt."""
 
-    def __init__(self, setting: Setting, algorithm: RuleBased) -> None:
-        self.setting, self.algorithm = setting, algorithm
+    def __init__(self, setting: Setting, algorithm: Algorithm, seed: int) -> None:
+        self.setting, self.algorithm, self.seed = setting, algorithm, seed
         self.known = Known()
         self.budget: int | None = None
-        self.ledger = Ledger.empty(*setting.available.shape)
-        self.variation = Variation(setting.available.size, setting.reward_range)
+        self.ledger = Ledger(*setting.shape)
+        self.variation = Variation(math.prod(setting.shape), setting.problem.reward_range)
         self.independence = IndependenceTest(self.variation, setting.delta)
         self.spoilt: str | None = None  # why no sample can be used
-        self.adviser = Adviser(setting)
-        self._state: object = None
-        self._round: rounds.Round | None = None
+        self._sampled, self._has_choice = setting.problem.sampled, setting.problem.has_choice
+        self._adviser = Adviser(self)
+        self._memory: list[np.ndarray] = []  # of the algorithm, while there are no `_rounds`
+        self._rounds: Rounds | None = None
+        self._round: Round | None = None
+        self._missing = np.zeros(self._sampled.size, np.intp)  # what the round still needs
+        self._asked = 0  # samples that answered a request
+        self._strayed = False  # whether others have come in this round
         self._forecast: float | None = None  # of the total, as of this round
         self._outdated = self._waiting = False
         self._waited_from: int | None = None
@@ -56,133 +64,144 @@ class Engine:
         if self.spoilt or not self.known.deterministic or self.variation.changed is None:
             return self.spoilt
         return (
-            f"{self.describe(self.variation.changed)} has given two outcomes, which contradicts "
-            "Known(deterministic=True): go on with known=kb.Known(deterministic=False)"
+            f"{self.setting.describe(self.variation.changed)} has given two outcomes, which "
+            "contradicts Known(deterministic=True): go on with known=kb.Known(deterministic=False)"
         )
 
     @property
     def in_doubt(self) -> bool:
         """Whether a certificate would now rest on samples that may not be independent."""
-        if self.fault:
-            return True
         declared = self.known.deterministic is not None and self.variation.changed is None
-        return not (declared or self.variation.fresh or self.setting.available.sum(1).max() < 2)
+        return bool(self.fault or (self._has_choice and not (declared or self.variation.fresh)))
 
-    def describe(self, pair: int) -> str:
-        """A pair in the user's names."""
-        return self.setting.names.describe(divmod(pair, self.setting.available.shape[1]))
+    def memory(self) -> list[np.ndarray]:
+        """The algorithm's `Rounds.memory`. No two steps in a row are taken on the same samples."""
+        idle = self._rounds is None or self.known.deterministic
+        return self._memory if idle else self._started().memory(self._outdated)
+
+    def change(self, memory: Any = None, **attributes: Any) -> None:
+        """Set attributes, and end the round."""
+        self._memory = self.memory() if memory is None else memory
+        vars(self).update(attributes)
+        self._rounds = self._round = None
 
     def add(self, samples: Samples, width: int, judge: bool = True) -> None:
         """Count a whole batch. The other arguments are those of `Variation.see`."""
         if len(samples.pairs):
             self.variation.see(samples, width, judge)
-            self._outdated = True
+            self._outdated, before = True, self.ledger.visits.flatten()
             self.ledger.add(samples)
+            answered = np.minimum(self.ledger.visits.ravel() - before, self._missing).astype(int)
+            self._missing -= answered
+            self._asked += int(answered.sum())
+            self._strayed |= bool(answered.sum() < len(samples.pairs))
         if self.fault:
             raise UnfitError(self.fault)
 
-    def spoil(self, reason: str) -> None:
-        """Refuse every sample so far, now and whenever the job is resumed."""
-        self.spoilt = reason
-        self.reconsider()
-        raise UnfitError(reason)
-
-    def sums(self) -> Sums:
-        """The samples that count."""
-        return Sums.from_table(self.ledger.sums)
-
-    def adopt(self, sums: Sums) -> None:
-        """Replace the samples."""
-        self.ledger = sums.ledger()
-        self.variation.latest[:, sums.pairs] = sums.rewards / sums.counts, sums.next_states
-        self.reconsider()
-
-    def reconsider(self) -> None:
-        """End the round, as when a setting has changed."""
-        self._round = None
-
-    def current(self, refresh: bool = False) -> rounds.Round:
-        """This round. It lasts until it is served, or with `refresh` until any sample comes."""
-        if self._round is None or (self._outdated and (refresh or self._is_over(self._round))):
-            algorithm: Any = OneOfEach() if self.known.deterministic else self.algorithm
-            state = None if self.known.deterministic else self._state
-            found = rounds.decide(algorithm, self.setting, state, self.ledger, self.budget)
-            # As in a simulated run, no step follows from the state that a run ended in.
-            if found.status == Status.RUNNING and not self.known.deterministic:
-                self._state = found.state
-            self._waiting = self.in_doubt and found.status == Status.STOPPED
-            self._waited_from = self._waited_from if self.in_doubt else None
-            self._round = self._look_further(found) if self._waiting else found
-            self._forecast, self._outdated = None, False
-            self._advise(self._round)
-        return self._round
+    def status(self) -> Status:
+        """That of this round, which lasts until it is served."""
+        if self._round is None or (self._outdated and self._is_over()):
+            self._begin()
+        assert self._round is not None
+        return Status(int(self._round.status))
 
     def request(self, size: int, width: int) -> np.ndarray:
         """The counts [S·A] to sample next: `size` at most, which go `width` to a call."""
         if self.fault:
             raise UnfitError(self.fault)
-        current = self.current()
-        running = current.status == Status.RUNNING
+        running = self.status() == Status.RUNNING
         patience = math.log(2 / self.setting.delta) * min(_RAREST, _RAREST_IN_CALLS * width)
         if running and self.budget is None and self._unvaried(patience):
             raise UnfitError(f"in {self.samples:,} samples, {SAY_WHICH}")
-        return first_of(size, running * self._missing(current)).astype(np.intp)
+        return first_of(size, self._missing)
 
-    def spell_out(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The state and the action of each of the samples that `counts` [S·A] stand for."""
-        pairs = np.flatnonzero(counts)
-        states, actions = np.divmod(pairs, self.setting.available.shape[1])
-        return states.repeat(counts[pairs]), actions.repeat(counts[pairs])
+    def report(self) -> Run:
+        """The certificate from every sample. Looking changes no round, unless it can stop."""
+        self.status()
+        found: Any = self._round
+        if self._outdated or (found.number == 0 and self.samples):
+            found = self._started().step(self.statistics())
+            if found.status == Status.STOPPED and not self.in_doubt:
+                self._started().keep(found)
+                self._round, self._missing, self._outdated = found, 0 * self._missing, False
+        run = report(found._replace(status=self.status()), self.ledger.visits)
+        if not self.in_doubt:
+            return run
+        others = self._sampled & (np.arange(self.setting.shape[1]) != run.policy[:, None])
+        return run._replace(loss_bound=self.setting.problem.largest_loss, contenders=others)
 
     def remaining(self) -> float:
         """A forecast of the samples left before stopping."""
-        current = self.current()
-        if current.status == Status.STOPPED:
+        if self.status() == Status.STOPPED:
             return 0.0
-        if self.known.deterministic:
-            return float((self.setting.sampled & (self.ledger.visits == 0)).sum())
+        unseen = float((self._sampled & (self.ledger.visits == 0)).sum())
+        if self.known.deterministic or unseen:
+            return unseen if self.known.deterministic else math.inf
         if self._forecast is None:
-            self._forecast = rounds.forecast(self.algorithm, self.setting, self._state, self.ledger)
-        return max(self._forecast - self.samples, float(self._missing(current).sum()))
+            self._forecast = self._started().forecast(self.statistics())
+        return max(self._forecast - self.samples, float(self._missing.sum()))
 
-    def _look_further(self, stopped: rounds.Round) -> rounds.Round:
-        """In place of stopping, sample evenly, as much again as has been spent in waiting."""
-        visits, sampled, samples = self.ledger.visits, self.setting.sampled, self.samples
-        self._waited_from = self._waited_from or samples
-        each = max((samples - self._waited_from) // sampled.sum(), _FIRST_LOOK)
-        left = math.inf if self.budget is None else max(self.budget - samples, 0)
-        target = visits + first_of(left, each * sampled).reshape(visits.shape)
-        return stopped._replace(status=Status.RUNNING if left else Status.BUDGET, target=target)
+    def statistics(self) -> Statistics:
+        return self.ledger.statistics()._replace(unasked=np.float64(self.samples - self._asked))
 
-    def _advise(self, current: rounds.Round) -> None:
-        if current.status == Status.STOPPED or self.fault or self.known.deterministic:
+    def _started(self) -> Rounds:
+        if self._rounds is None:
+            algorithm = OneOfEach() if self.known.deterministic else self.algorithm
+            rounds = Rounds(self.setting.problem, algorithm, self.budget, self.seed)
+            rounds.recall(self._memory)
+            rounds.check(self.statistics())
+            self._rounds = rounds
+        return self._rounds
+
+    def _begin(self) -> None:
+        rounds, samples = self._started(), self.samples
+        left = 2**62 if self.budget is None else max(self.budget - samples, 0)
+        # The first request stands until it is met, whatever samples were held or lost.
+        request = (np.asarray(rounds.first.decision.request) - self.ledger.visits).clip(0)
+        if np.asarray(rounds.last.number) == 0 and left and request.any():
+            found = jax.device_get(rounds.first._replace(state=None))
+        else:
+            found = rounds.step(self.statistics())
+            request = found.decision.request
+            rounds.keep(found)
+
+        # While in doubt, sample evenly in place of stopping, or of requests too small to vary.
+        pairs, doubt = self._sampled.sum(), self.in_doubt
+        small = 0 < request.max() < 4 and samples >= _FIRST_LOOK * pairs
+        self._waiting = doubt and (found.status == Status.STOPPED or small)
+        self._waited_from = self._waited_from if doubt else None
+        if self._waiting:
+            self._waited_from = self._waited_from or samples
+            request = self._sampled * max((samples - self._waited_from) // pairs, _FIRST_LOOK)
+            found = found._replace(status=Status.RUNNING if left else Status.BUDGET)
+        self._missing = first_of(left, request.astype(np.intp))
+        self._round, self._forecast = found, None
+        self._outdated = self._strayed = False
+        self._advise(found)
+
+    def _advise(self, found: Round) -> None:
+        if found.status == Status.STOPPED or self.fault or self.known.deterministic:
             return
         waited = self.samples - (self._waited_from or self.samples)
-        overdue = waited > 2 * _FIRST_LOOK * self.setting.sampled.sum()
-        ended = current.status == Status.BUDGET and (self._waiting or self._unvaried(0))
-        if self.in_doubt and (overdue or ended or self._unvaried(1e4)):
-            self.adviser.in_doubt(bool(self.variation.shown.any()))
-        if current.status == Status.RUNNING:
-            self.adviser.look(self, np.asarray(current.decision.policy))
+        overdue = waited > 2 * _FIRST_LOOK * self._sampled.sum()
+        ended = found.status == Status.BUDGET and (self._waiting or self._unvaried(0))
+        if overdue or ended or self._unvaried(1e4):
+            self._adviser.in_doubt()
+        if found.status == Status.RUNNING and found.number:
+            self._adviser.look(found.decision.policy)
 
     def _unvaried(self, samples: float) -> bool:
         """Whether at least so many samples, with two of every pair, have shown no fresh draw."""
         if self.variation.shown.any() or not self.in_doubt or self.samples < samples:
             return False
-        return bool((self.ledger.visits[self.setting.sampled] > 1).all())
+        return bool((self.ledger.visits[self._sampled] > 1).all())
 
-    def _missing(self, current: rounds.Round) -> np.ndarray:
-        return (current.target - self.ledger.visits).clip(0).ravel()
-
-    def _is_over(self, current: rounds.Round) -> bool:
-        if current.status != Status.RUNNING or (self._waiting and not self.in_doubt):
-            return True
-        # Samples that were not asked for also count, so the round never overruns the budget.
-        missing = self._missing(current).sum()
-        return not missing or self.samples + missing > current.target.sum()
+    def _is_over(self) -> bool:
+        # Samples that were not asked for change what is needed, and what is left of the budget.
+        return self._strayed or not self._missing.any() or (self._waiting and not self.in_doubt)
 
 
-def first_of(size: float, counts: np.ndarray) -> np.ndarray:
+def first_of(size: int, counts: np.ndarray) -> np.ndarray:
     """The first `size` samples of `counts`, as counts [S·A]."""
     ends = np.minimum(counts.cumsum(), size)
     ends[1:] -= ends[:-1]

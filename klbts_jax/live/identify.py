@@ -13,7 +13,7 @@ from ..formats.atomic import locked
 from ..mdp.known import Known
 from ..progress import progress_bar
 from .engine import UnfitError
-from .job import DEFAULT_BATCH, Identification, Identifier
+from .job import DEFAULT_BATCH, Identification, Identifier, as_seed
 from .simulators import KINDS, Driver
 from .storage import file_path
 
@@ -59,7 +59,7 @@ def identify(
             `simulator(state, action)`, and "jax" for `simulator(key, state, action)`.
         known: a `Known`, which says whether the simulator is deterministic.
         max_batch: the most samples in one call.
-        seed: for the keys of a JAX simulator.
+        seed: for the keys of a JAX simulator, and of an algorithm that draws any.
         checkpoint: a file that the job is saved to as it goes, and resumed from if it exists.
         job: an `Identifier` to go on with, in place of the arguments that describe one.
         settings: `algorithm`, `reward_range`, `available`, `terminal`, `max_samples`,
@@ -77,10 +77,10 @@ def identify(
     """
     if not callable(simulator) or kind not in KINDS:
         raise InputError(f"simulator must be a function, and kind one of {', '.join(KINDS)}")
-    driver = KINDS[kind](simulator, as_count("max_batch", max_batch), as_count("seed", seed, 0))
+    driver = KINDS[kind](simulator, as_count("max_batch", max_batch), as_seed(seed))
     shape: tuple[Any, Any, Any, Any] = num_states, num_actions, discount, delta
     if job is None:
-        job = Identifier(*shape, epsilon, **settings)
+        job = Identifier(*shape, epsilon, seed=seed, **settings)
     elif epsilon or settings or any(value is not None for value in shape):
         raise InputError(
             "a job has its own settings: only job.epsilon, job.max_samples and known can be set"

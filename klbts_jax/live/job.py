@@ -10,16 +10,18 @@ import numpy as np
 
 from ..algorithms.composing import Compose, RuleBased
 from ..algorithms.klbts import KLBTS
+from ..algorithms.protocol import Algorithm
 from ..algorithms.residual import ResidualStopping, ResidualTS, as_epsilon
 from ..errors import InputError, as_count
 from ..formats.atomic import locked
 from ..mdp.known import Known, as_known
-from ..mdp.problem import reward_width
+from ..mdp.ledger import Samples
 from ..simulation.status import Status
-from . import checkpoint, rounds, storage
+from . import checkpoint, storage
 from .batch import Batch
 from .engine import Engine, first_of
-from .setting import Samples, Setting, as_setting
+from .rounds import as_live_algorithm
+from .setting import Setting, as_setting
 
 DEFAULT_BATCH = 65_536
 
@@ -46,11 +48,12 @@ class Identifier:
     Args:
         num_states, num_actions, discount: the shape of the MDP, and γ.
         delta, epsilon: the policy is within ε of optimal with probability 1 − δ.
-        algorithm: `ResidualTS(epsilon)` by default, `KLBTS()`, a `Compose`, or a name.
+        algorithm: `ResidualTS(epsilon)` by default, or any `Algorithm` but an oracle, or a name.
         reward_range: (lowest, highest) reward that the simulator can ever pay.
         available, terminal, state_names, action_names: as for `MDP`.
         known: a `Known`, which says whether the simulator is deterministic.
         max_samples: a budget, which counts every sample told. It, ε and `known` can be set later.
+        seed: for the keys that the algorithm gets.
 
     >>> rng = np.random.default_rng(0)
     >>> job = Identifier(num_states=1, num_actions=2, discount=0.5, delta=0.1)
@@ -73,7 +76,7 @@ class Identifier:
         delta: float,
         epsilon: float = 0.0,
         *,
-        algorithm: RuleBased | str | None = None,
+        algorithm: Algorithm | str | None = None,
         reward_range: Any = (0.0, 1.0),
         available: Any = None,
         terminal: Any = None,
@@ -81,14 +84,13 @@ class Identifier:
         max_samples: int | None = None,
         state_names: Iterable[Any] | None = None,
         action_names: Iterable[Any] | None = None,
+        seed: int = 0,
     ) -> None:
         given = reward_range, available, terminal, (state_names, action_names)
         setting = as_setting(num_states, num_actions, discount, delta, *given)
-        algorithm = rounds.as_live_algorithm(
-            algorithm, as_epsilon(epsilon), setting.available.shape
-        )
-        self._engine = Engine(setting, algorithm)
-        self._batch = Batch(setting.available.size)
+        algorithm = as_live_algorithm(algorithm, as_epsilon(epsilon))
+        self._engine = Engine(setting, algorithm, as_seed(seed))
+        self._batch = Batch(setting.problem.available.size)
         self._width = 1  # the `max_batch` of the last `ask`
         self._saves: list[str] = []
         self.known, self.max_samples = as_known(known), max_samples
@@ -99,7 +101,7 @@ class Identifier:
         return self._engine.setting
 
     @property
-    def algorithm(self) -> RuleBased:
+    def algorithm(self) -> Algorithm:
         return self._engine.algorithm
 
     @property
@@ -109,13 +111,16 @@ class Identifier:
 
     @epsilon.setter
     def epsilon(self, value: float) -> None:
-        sampling, stopping, tracking = self.algorithm.parts()
-        if not isinstance(stopping, ResidualStopping):
-            raise InputError("only ResidualTS's stopping rule takes an epsilon")
-        composed = Compose(sampling, ResidualStopping(value), tracking)
-        plain = type(self.algorithm) is ResidualTS
-        self._engine.algorithm = ResidualTS(value) if plain else composed
-        self._engine.reconsider()
+        algorithm: Any = self.algorithm
+        if type(algorithm) is ResidualTS:
+            algorithm = dataclasses.replace(algorithm, epsilon=value)  # type: ignore[type-var]
+        elif isinstance(algorithm, RuleBased) and type(algorithm.parts()[1]) is ResidualStopping:
+            sampling, stopping, tracking = algorithm.parts()
+            stopping = dataclasses.replace(stopping, epsilon=value)  # type: ignore
+            algorithm = Compose(sampling, stopping, tracking)
+        else:
+            raise InputError("only with ResidualTS's stopping rule can epsilon be changed")
+        self._engine.change(algorithm=algorithm)
 
     @property
     def max_samples(self) -> int | None:
@@ -124,8 +129,7 @@ class Identifier:
 
     @max_samples.setter
     def max_samples(self, value: int | None) -> None:
-        self._engine.budget = None if value is None else as_count("max_samples", value, 0)
-        self._engine.reconsider()
+        self._engine.change(budget=None if value is None else as_count("max_samples", value, 0))
 
     @property
     def known(self) -> Known:
@@ -134,8 +138,7 @@ class Identifier:
 
     @known.setter
     def known(self, value: Known) -> None:
-        self._engine.known = as_known(value)
-        self._engine.reconsider()
+        self._engine.change(known=as_known(value))
 
     @property
     def samples(self) -> int:
@@ -145,12 +148,12 @@ class Identifier:
     @property
     def outstanding(self) -> tuple[np.ndarray, np.ndarray]:
         """The states and actions that have been asked for, and neither told nor abandoned."""
-        return self._engine.spell_out(self._batch.outstanding)
+        return self.setting.spell_out(self._batch.outstanding)
 
     @property
     def done(self) -> bool:
         """Whether there is nothing left to ask: see `result().stopped` for why."""
-        return self._engine.current().status != Status.RUNNING
+        return self._engine.status() != Status.RUNNING
 
     @property
     def remaining(self) -> float:
@@ -173,7 +176,7 @@ class Identifier:
         if not outstanding.any() or outstanding.sum() == self._width < size:
             np.maximum(outstanding, self._engine.request(size, size), out=outstanding)
             self._width = size
-        return self._engine.spell_out(first_of(size * (not self.done), outstanding))
+        return self.setting.spell_out(first_of(size * (not self.done), outstanding))
 
     def tell(
         self, states: Any, actions: Any, rewards: Any, next_states: Any, *, asked: bool = True
@@ -194,31 +197,24 @@ class Identifier:
 
         The guarantee holds if they went missing for reasons that are blind to their outcomes.
         """
-        self._engine.reconsider()
+        if self._batch.held:
+            self._engine.change()
         self._close_batch()
 
     def result(self) -> Identification:
         """The policy and its certificate, from all samples but those of an incomplete batch."""
-        engine, setting = self._engine, self.setting
-        _, decision, status, _ = engine.current(refresh=True)
-        policy, contenders = np.array(decision.policy), np.array(decision.contenders)
-        loss_bound = float(decision.loss_bound)
-        if engine.in_doubt:
-            loss_bound = float(reward_width(setting.reward_range) / (1 - setting.discount))
-            contenders = setting.sampled & (np.arange(contenders.shape[1]) != policy[:, None])
-        states, actions = (
-            names or range(n) for names, n in zip(setting.names, contenders.shape, strict=True)
-        )
+        run, setting = self._engine.report(), self.setting
+        states, actions = (x or range(n) for x, n in zip(setting.names, setting.shape, strict=True))
         return Identification(
-            policy=policy,
-            samples=engine.samples,
-            stopped=status == Status.STOPPED,
-            status=status,
-            loss_bound=loss_bound,
-            settled=np.asarray(~contenders.any(1)),
-            contenders=contenders,
-            visits=engine.ledger.visits.astype(np.int64),
-            actions={state: actions[action] for state, action in zip(states, policy, strict=True)},
+            policy=np.array(run.policy),
+            samples=int(run.samples),
+            stopped=run.stopped,
+            status=run.status,
+            loss_bound=float(run.loss_bound),
+            settled=run.settled,
+            contenders=np.array(run.contenders),
+            visits=run.visits,
+            actions={s: actions[a] for s, a in zip(states, run.policy.tolist(), strict=True)},
             job=self,
         )
 
@@ -231,7 +227,7 @@ class Identifier:
             self._write(target, overwrite)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], algorithm: RuleBased | None = None) -> Self:
+    def load(cls, path: str | os.PathLike[str], algorithm: Algorithm | None = None) -> Self:
         """A saved job. One that used anything but ResidualTS or KLBTS needs its `algorithm`."""
         saved = storage.read(source := storage.file_path(path))
         header, used = saved.header, saved.header.get("algorithm")
@@ -245,6 +241,7 @@ class Identifier:
                 available=saved.available,
                 terminal=saved.terminal,
                 known=Known(header["deterministic"]),
+                seed=header.get("seed", 0),
                 **{name: header[name] for name in names},
             )
             checkpoint.check_same_job(source, saved, job._saved())
@@ -285,8 +282,15 @@ class Identifier:
             )
 
     def _close_batch(self) -> None:
-        samples, self._batch = self._batch.samples(), Batch(self.setting.available.size)
+        samples, self._batch = self._batch.samples(), Batch(len(self._batch.outstanding))
         self._count(samples)
 
     def _count(self, samples: Samples) -> None:
         self._engine.add(samples, max(self._width, len(samples.pairs)))
+
+
+def as_seed(seed: Any) -> int:
+    """A seed that fills at most the 63 bits of a key."""
+    if (value := as_count("seed", seed, 0)) >= 2**63:
+        raise InputError(f"seed must be below 2**63, not {seed}")
+    return value

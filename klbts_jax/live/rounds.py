@@ -1,80 +1,103 @@
-"""An algorithm's rounds on one job's samples, called from Python."""
+"""The core's rounds on one job's samples, called from Python."""
 
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from ..algorithms.composing import Compose, RuleBased
 from ..algorithms.names import named_algorithm
-from ..algorithms.protocol import Algorithm, Decision, as_algorithm
+from ..algorithms.protocol import Algorithm, as_algorithm
 from ..algorithms.residual import ResidualTS
 from ..errors import InputError
+from ..mdp.problem import Problem
+from ..mdp.statistics import Statistics
+from ..numerics.precision import count_limit
 from ..simulation.forecast import carry_on, stopping_time
-from ..simulation.round import as_task, opening
+from ..simulation.round import Round, as_task, opening
 from ..simulation.status import Status
-from .ledger import Ledger
-from .setting import Setting
 
 _MOST_FORECAST_ROUNDS = 100
 _opening = jax.jit(opening)
 
 
-class Round(NamedTuple):
-    """What an algorithm made of a ledger."""
+class Rounds:
+    """An algorithm under one budget. `last` is the round whose state the next step takes."""
 
-    state: Any
-    decision: Decision  # in NumPy
-    status: Status
-    target: np.ndarray  # [S,A] the counts at which the round ends
+    @jax.enable_x64()
+    def __init__(self, problem: Problem, algorithm: Algorithm, budget: Any, seed: int) -> None:
+        task = as_task(problem, algorithm, budget)
+        # The top bit keeps the algorithm's keys apart from those of a JAX simulator.
+        key = np.array(divmod(seed + 2**63, 2**32), "uint32")
+        self._task = task._replace(problem=task.problem._replace(anytime=np.True_), key=key)
+        self.last = self._earlier = self.first = _opening(self._task)
+
+    def keep(self, found: Round) -> None:
+        """Go on from the step `found`. As in a simulated run, none follows one that ends."""
+        self._earlier = self.last
+        self.last = found if found.status == Status.RUNNING else self.last
+
+    def memory(self, latest: bool = True) -> list[np.ndarray]:
+        """The number of steps and the state, after the last step if `latest`, or before it."""
+        kept = self.last if latest else self._earlier
+        leaves = jax.tree.leaves((kept.number, kept.state))
+        return [np.asarray(jax.random.key_data(x) if _is_key(x) else x) for x in leaves]
+
+    def recall(self, memory: list[Any]) -> None:
+        """Go on from a `memory`. A state of another form, as after an upgrade, starts anew."""
+        if [(x.shape, x.dtype) for x in memory] == [(x.shape, x.dtype) for x in self.memory()]:
+            leaves, form = jax.tree.flatten((self.first.number, self.first.state))
+            number, state = jax.tree.unflatten(
+                form,
+                [
+                    jax.random.wrap_key_data(x, impl=jax.random.key_impl(like))
+                    if _is_key(like)
+                    else x
+                    for x, like in zip(memory, leaves, strict=True)
+                ],
+            )
+            self.last = self._earlier = self.first._replace(number=number, state=state)
+
+    @jax.enable_x64()
+    def check(self, seen: Statistics) -> None:
+        """Refuse an algorithm that cannot take a step, before any sample is paid for."""
+        carry_on.trace(self._task, self.last, seen, seen.visits, 1)
+
+    @jax.enable_x64()
+    def step(self, seen: Statistics) -> Round:
+        """The round after `last`, with its decision in NumPy."""
+        found = carry_on(self._task, self.last, seen, seen.visits, 1)[0]
+        return jax.device_get(found._replace(state=None))._replace(state=found.state)
+
+    @jax.enable_x64()
+    def forecast(self, seen: Statistics) -> float:
+        """The total on stopping with no budget, if later samples repeat the frequencies `seen`."""
+        algorithm, last = self._task.algorithm, self.last
+        if is_singly(algorithm):
+            algorithm = Compose(*algorithm.parts()[:2])  # type: ignore[attr-defined]
+        task = self._task._replace(algorithm=algorithm, budget=np.float64(count_limit()))
+        last = last if algorithm is self._task.algorithm else _opening(task)
+        return stopping_time(*carry_on(task, last, seen, seen.visits, _MOST_FORECAST_ROUNDS))
 
 
-def decide(
-    algorithm: Algorithm, setting: Setting, state: Any, ledger: Ledger, budget: int | None
-) -> Round:
-    """One step from `state`, or from the start if that is None."""
-    first, (last, _) = _steps(algorithm, setting, state, ledger, budget, 1)
-    decision, status, wanted = jax.device_get((last.decision, last.status, first.decision.request))
-    # The first request stands until it is met, whatever samples were held or lost.
-    owed = (wanted - ledger.visits).clip(0) * (status == Status.RUNNING)
-    fits = budget is None or ledger.visits.sum() + owed.sum() <= budget
-    request = owed if owed.any() and fits else decision.request
-    return Round(last, decision, Status(status), ledger.visits + request)
+def is_singly(algorithm: Algorithm) -> bool:
+    """Whether it tracks one sample at a time."""
+    return isinstance(algorithm, RuleBased) and algorithm.parts()[2] != "rounds"
 
 
-def forecast(algorithm: Algorithm, setting: Setting, state: Any, ledger: Ledger) -> float:
-    """The total on stopping, if later samples repeat the frequencies seen so far."""
-    if (setting.sampled & (ledger.visits == 0)).any():
-        return math.inf
-    if isinstance(algorithm, RuleBased) and algorithm.parts()[2] != "rounds":
-        algorithm, state = Compose(*algorithm.parts()[:2]), None
-    return stopping_time(*_steps(algorithm, setting, state, ledger, None, _MOST_FORECAST_ROUNDS)[1])
-
-
-def _steps(
-    algorithm: Algorithm, setting: Setting, state: Any, ledger: Ledger, budget: Any, rounds: int
-) -> tuple[Any, Any]:
-    with jax.enable_x64():
-        task = as_task(setting.problem(), algorithm, budget)
-        task = task._replace(problem=task.problem._replace(anytime=np.True_))
-        first, seen = _opening(task), ledger.statistics()
-        return first, carry_on(task, state or first, seen, seen.visits, rounds)
-
-
-def as_live_algorithm(algorithm: Any, epsilon: float, shape: tuple[int, ...]) -> RuleBased:
-    """The algorithm, or one's name, checked against ε and the shape [S,A]."""
+def as_live_algorithm(algorithm: Any, epsilon: float) -> Algorithm:
+    """The algorithm, or one's name, checked against ε."""
     if algorithm is None:
         return ResidualTS(epsilon)
     named = isinstance(algorithm, str)
     algorithm = named_algorithm(algorithm, epsilon) if named else as_algorithm(algorithm)
-    if not isinstance(algorithm, RuleBased):
-        raise InputError(f"algorithm must be ResidualTS(), KLBTS() or a Compose, not {algorithm!r}")
     if epsilon not in (0, algorithm.tolerance):
         raise InputError(
-            f"epsilon is {epsilon:g}, but the algorithm's is {algorithm.tolerance:g}: only "
-            "ResidualTS's stopping rule takes one, and then both must agree"
+            f"epsilon is {epsilon:g}, but the algorithm's is {algorithm.tolerance:g}: "
+            "if you give both, they must agree"
         )
-    if any(np.shape(leaf) not in ((), shape) for leaf in jax.tree.leaves(algorithm)):
-        raise InputError(f"the algorithm's allocation must have shape {shape}")
     return algorithm
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -7,15 +7,14 @@ import numpy as np
 from ..errors import InputError, as_count, as_delta, as_floats
 from ..mdp import checks
 from ..mdp.checks import Names
-from ..mdp.problem import Problem, as_problem, as_structure, rescaled, sampled_pairs
+from ..mdp.ledger import Samples
+from ..mdp.problem import Problem, as_problem, as_structure, rescaled
 
-
-class Samples(NamedTuple):
-    """Checked samples, each [N]."""
-
-    pairs: np.ndarray  # state · A + action
-    rewards: np.ndarray  # in [0,1]
-    next_states: np.ndarray
+_WIDE_RANGE = 1e9
+_BLURRED = (
+    "the reward {} is lost in rounding within so wide a reward_range. If a huge penalty stands "
+    "for a forbidden action, leave that out with available=, and narrow the range"
+)
 
 
 class SampleError(InputError):
@@ -27,22 +26,23 @@ class SampleError(InputError):
 class Setting(NamedTuple):
     """Everything but the transitions and the rewards."""
 
-    discount: float
+    problem: Problem
     delta: float
-    reward_range: np.ndarray  # [2]
-    available: np.ndarray  # [S,A] bool
-    terminal: np.ndarray  # [S] bool
     names: Names
 
     @property
-    def sampled(self) -> np.ndarray:
-        """[S,A] mask of the pairs that can be sampled."""
-        return sampled_pairs(self.available, self.terminal)
+    def shape(self) -> tuple[int, int]:
+        return self.problem.available.shape
 
-    def problem(self) -> Problem:
-        """The setting as an algorithm takes it."""
-        masks = self.available, self.terminal
-        return as_problem(np.float64(self.discount), *masks, self.reward_range, self.delta)
+    def describe(self, pair: int) -> str:
+        """The pair state · A + action, in the user's names."""
+        return self.names.describe(divmod(pair, self.shape[1]))
+
+    def spell_out(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The state and the action of each of the samples that `counts` [S·A] stand for."""
+        pairs = np.flatnonzero(counts)
+        states, actions = np.divmod(pairs, self.shape[1])
+        return states.repeat(counts[pairs]), actions.repeat(counts[pairs])
 
     def check(self, states: Any, actions: Any, rewards: Any, next_states: Any) -> Samples:
         """Refuse a batch with any sample that this MDP could not have given."""
@@ -56,22 +56,19 @@ class Setting(NamedTuple):
         for name, column in zip(given, (states, actions, rewards, next_states), strict=True):
             if len(column) != len(states):
                 raise InputError(f"{name} has length {len(column):,}, for {len(states):,} states")
-        count, choices = self.available.shape
+        count, choices = self.shape
         _refuse(_unknown(states, count), f"state {{}} is not one of 0 to {count - 1}", states)
         _refuse(
             _unknown(actions, choices), f"action {{}} is not one of 0 to {choices - 1}", actions
         )
         pairs = states.astype(np.intp) * choices + actions.astype(np.intp)
 
-        low, high = self.reward_range
+        low, high = ends = self.problem.reward_range
         # A reward at an end of the range may have passed through float32.
         slack = min(2e-7 * max(abs(low), abs(high)), 1e-4 * (high - low) or np.inf)
+        unit = rescaled(rewards.astype(float), ends)
         faults = [
-            (
-                ~self.sampled.ravel()[pairs],
-                "this pair is terminal or unavailable",
-                pairs,
-            ),
+            (~self.problem.sampled.ravel()[pairs], "this pair is terminal or unavailable", pairs),
             (
                 ~((rewards >= low - slack) & (rewards <= high + slack)),
                 f"the reward {{}} is not within reward_range ({low:g}, {high:g}); if it is "
@@ -84,16 +81,18 @@ class Setting(NamedTuple):
                 next_states,
             ),
         ]
+        if high - low > _WIDE_RANGE:
+            blurred = abs(low + (high - low) * unit - rewards) > 1e-6 * abs(rewards).clip(1)
+            faults.append((blurred, _BLURRED, rewards))
         if found := [
             (int(mask.argmax()), cause, values) for mask, cause, values in faults if mask.any()
         ]:
             position, cause, values = min(found, key=lambda fault: fault[0])
-            where = self.names.describe(divmod(int(pairs[position]), choices))
+            where = self.describe(int(pairs[position]))
             error = SampleError(f"{where}: {cause.format(values[position])}")
             error.position = position
             raise error
-        unit = rescaled(rewards.astype(float), self.reward_range).clip(0, 1)
-        return Samples(pairs, unit, next_states.astype(np.intp))
+        return Samples(pairs, unit.clip(0, 1), next_states.astype(np.intp))
 
 
 def as_setting(
@@ -108,14 +107,15 @@ def as_setting(
 ) -> Setting:
     """The checked setting. With terminal states the range widens to hold the 0 that they pay."""
     states, actions = as_count("num_states", num_states), as_count("num_actions", num_actions)
-    checks.check_size(states, actions)
+    checks.check_size(states, actions, 1)
     discount, available, terminal, names = as_structure(
         (states, actions), discount, available, terminal, labels
     )
     ends = checks.as_reward_range(reward_range)
     if terminal.any():
         ends = np.array([min(ends[0], 0.0), max(ends[1], 0.0)])
-    return Setting(float(discount), as_delta(delta), ends, available, terminal, names)
+    problem = as_problem(np.float64(discount), available, terminal, ends, delta)
+    return Setting(problem, as_delta(delta), names)
 
 
 def _column(name: str, values: Any) -> np.ndarray:

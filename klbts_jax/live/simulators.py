@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError, as_floats
-from .engine import Engine
+from ..mdp.ledger import Samples
+from .engine import Engine, UnfitError
 from .job import DEFAULT_BATCH
-from .setting import SampleError, Samples
+from .setting import SampleError
 
 # These steer how batches are cut into calls, and cannot affect the guarantee or the rounds.
 _SHARE = 32  # a call risks at most one part in this many of the samples so far
@@ -27,7 +28,7 @@ class Driver(abc.ABC):
     """Takes batches of about a second, so that checkpoints are fresh and a kill loses little."""
 
     def __init__(self, simulator: Callable[..., Any], max_batch: int, seed: int) -> None:
-        self.simulator, self.width, self.seed = simulator, max_batch, seed
+        self.simulator, self.width = simulator, max_batch
         self.calls = 0
         self._size = 1
         self._quickest = math.inf  # seconds for a call
@@ -40,7 +41,9 @@ class Driver(abc.ABC):
         """Sample one batch for `job`."""
         # Four samples of a pair are the fewest that can be tested for independence.
         size = self._size if self.width == 1 else 8 * self._size
-        counts = job.request(min(size, max(self.width, DEFAULT_BATCH)), self.width)
+        # Each batch costs a pass over the pairs, so a large model takes long ones.
+        most = max(self.width, DEFAULT_BATCH, 2 * math.prod(job.setting.shape))
+        counts = job.request(min(size, most), self.width)
         start, calls = time.monotonic(), self.calls
         self.sample(job, counts)
         seconds = time.monotonic() - start
@@ -69,7 +72,7 @@ class OneByOne(Driver):
         super().__init__(simulator, 1, seed)
 
     def sample(self, job: Engine, counts: np.ndarray) -> None:
-        states, actions = job.spell_out(counts)
+        states, actions = job.setting.spell_out(counts)
         outcomes = []
         try:
             for state, action in zip(states.tolist(), actions.tolist(), strict=True):
@@ -90,7 +93,9 @@ class Batched(Driver):
         if self.width > 1 and counts.max() >= 4 and (due or not job.variation.fresh):
             self._sample_in_twins(job, np.flatnonzero(counts), counts[counts > 0])
         else:
-            self._call(job, *job.spell_out(counts), _cuts(counts.sum(), self.longest_call(job)))
+            self._call(
+                job, *job.setting.spell_out(counts), _cuts(counts.sum(), self.longest_call(job))
+            )
 
     def _sample_in_twins(self, job: Engine, pairs: np.ndarray, counts: np.ndarray) -> None:
         longest, before, quads = self.longest_call(job), job.samples, counts // 4
@@ -104,7 +109,7 @@ class Batched(Driver):
         calls = [half.repeat(2) for half in np.split(quad_pairs, bounds[1:-1]) for _ in range(2)]
         cuts = np.append(0, 2 * lengths.repeat(2)).cumsum()
         cuts = np.append(cuts[:-1], cuts[-1] + _cuts(len(rest), longest))
-        asked = np.divmod(np.concatenate([*calls, rest]), job.setting.available.shape[1])
+        asked = np.divmod(np.concatenate([*calls, rest]), job.setting.shape[1])
         samples = self._call(job, *asked, cuts)
 
         self._tested += cuts[-1]
@@ -114,7 +119,8 @@ class Batched(Driver):
         x, y = (outcomes.reshape(2, -1, 2).take(at, 1) for at in (firsts, firsts + lengths[twins]))
         if found := job.independence.see(x, y, quad_pairs, twins, range(before, job.samples)):
             repeats, pair = found
-            job.spoil(_NOT_INDEPENDENT[repeats].format(job.describe(pair)))
+            job.change(spoilt=_NOT_INDEPENDENT[repeats].format(job.setting.describe(pair)))
+            raise UnfitError(job.spoilt)
 
     def _quads_in_a_twin(self, job: Engine, pairs: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Early on, a call gives a pair few samples, so that a shared number cannot weigh much."""
@@ -150,8 +156,6 @@ class Keyed(Driver):
 
     def __init__(self, simulator: Callable[..., Any], max_batch: int, seed: int) -> None:
         super().__init__(simulator, max_batch, seed)
-        if seed >= 2**63:
-            raise InputError(f"seed must be below 2**63, not {seed}")
         # In 32-bit mode a key would drop the seed's high bits.
         with jax.enable_x64():
             root = jax.random.key(seed)
@@ -163,7 +167,7 @@ class Keyed(Driver):
         self._mapped = jax.jit(jax.vmap(one))
 
     def sample(self, job: Engine, counts: np.ndarray) -> None:
-        states, actions = job.spell_out(counts)
+        states, actions = job.setting.spell_out(counts)
         # Few lengths, so few compilations.
         fitting = max(min(len(states), self.longest_call(job)), _SHORTEST)
         length = min(16 ** ((fitting.bit_length() - 1) // 4), self.width)

@@ -1,5 +1,6 @@
 """Saved identifications: a NumPy archive of plain arrays, with a JSON header."""
 
+import hashlib
 import json
 import os
 import zipfile
@@ -12,9 +13,8 @@ import numpy as np
 from ..errors import InputError
 from ..formats.atomic import replacing
 from ..formats.versions import check_version
+from ..mdp.ledger import Cells, Samples
 from .batch import NO_SAMPLES
-from .setting import Samples
-from .sums import Sums
 
 FORMAT, VERSION = "klbts_jax.identification", 2
 _UNREADABLE = OSError, EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile, zlib.error
@@ -27,16 +27,20 @@ class Saved(NamedTuple):
     available: np.ndarray  # [S,A]
     terminal: np.ndarray  # [S]
     outstanding: np.ndarray  # [S,A]
-    sums: Sums
+    cells: Cells
     held: Samples
+    memory: list[np.ndarray]
 
     @property
     def samples(self) -> int:
-        return int(self.sums.counts.sum()) + len(self.held.pairs)
+        return int(self.cells.counts.sum()) + len(self.held.pairs)
 
     def digest(self) -> str:
         """A name for its samples."""
-        return self.sums.digest(*self.held)
+        digest = hashlib.blake2b(digest_size=8)
+        for array in *self.cells, *self.held:
+            digest.update(np.ascontiguousarray(array, "<f8").data)
+        return digest.hexdigest()
 
 
 def file_path(path: Any) -> Path:
@@ -50,7 +54,8 @@ def write(path: Path, saved: Saved) -> None:
     """Replace `path` once the new file is complete. The caller holds its lock."""
     header = json.dumps({"format": FORMAT, "version": VERSION} | saved.header)
     arrays = {name: getattr(saved, name) for name in ("available", "terminal", "outstanding")}
-    arrays |= saved.sums._asdict() | {f"held_{k}": v for k, v in saved.held._asdict().items()}
+    arrays |= saved.cells._asdict() | {f"held_{k}": v for k, v in saved.held._asdict().items()}
+    arrays |= {f"memory_{i}": array for i, array in enumerate(saved.memory)}
     with replacing(path, f".{path.name}.draft") as draft, draft.open("wb") as file:
         np.savez_compressed(file, header=np.array(header), **arrays)
 
@@ -66,9 +71,11 @@ def read(path: Path) -> Saved:
             masks = archive["available"], archive["terminal"]
             if first:
                 return _from_version_1(header, *masks, archive["sums"])
-            sums = Sums._make(archive[name] for name in Sums._fields)
+            cells = Cells._make(archive[name] for name in Cells._fields)
             held = Samples._make(archive[f"held_{name}"] for name in Samples._fields)
-            return _checked(Saved(header, *masks, archive["outstanding"], sums, held))
+            kept = sum(name.startswith("memory_") for name in archive.files)
+            memory = [archive[f"memory_{i}"] for i in range(kept)]
+            return _checked(Saved(header, *masks, archive["outstanding"], cells, held, memory))
     except _UNREADABLE as error:
         raise InputError(
             f"{path} is not a readable saved identification ({error!s:.100})"
@@ -77,7 +84,7 @@ def read(path: Path) -> Saved:
 
 def _checked(saved: Saved) -> Saved:
     shape = saved.available.shape
-    if saved.outstanding.shape != shape or saved.sums.squared_rewards.shape != shape:
+    if saved.outstanding.shape != shape or saved.cells.squared_rewards.shape != shape:
         raise ValueError("its arrays have different shapes")
     if saved.header["saves"][-1] != saved.digest():
         raise ValueError("its samples have been altered")
@@ -88,11 +95,13 @@ def _from_version_1(
     header: dict[str, Any], available: np.ndarray, terminal: np.ndarray, table: np.ndarray
 ) -> Saved:
     """It kept no record of variation but the sums themselves."""
-    sums = Sums.from_table(table.reshape(3, *available.shape, len(available) + 1))
-    visits = sums.by_pair(sums.counts).clip(1)
-    variances = sums.squared_rewards.ravel() / visits - (sums.by_pair(sums.rewards) / visits) ** 2
-    varied = np.stack([variances > 1e-10, sums.by_pair(np.ones(len(sums.pairs))) > 1])
-    saved = Saved(header, available, terminal, np.zeros(available.shape, int), sums, NO_SAMPLES)
+    table = table.reshape(3, available.size, len(available) + 1)
+    pairs, next_states = table[0, :, :-1].nonzero()
+    squares = table[2, :, -1].reshape(available.shape)
+    cells = Cells._make([pairs, next_states, *table[:2, pairs, next_states], squares])
+    _, means, mean_squares = table[..., -1] / table[0, :, -1].clip(1)
+    varied = np.stack([mean_squares - means**2 > 1e-10, (table[0, :, :-1] > 0).sum(1) > 1])
+    saved = Saved(header, available, terminal, 0 * available, cells, NO_SAMPLES, [])
     header |= {
         "deterministic": None,
         "changed": int(varied.any(0).argmax()) if varied.any() else None,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .setting import Samples
+from ..mdp.ledger import Cells, Samples
 
 
 class Variation:
@@ -45,6 +45,11 @@ class Variation:
             self.changed = int(samples.pairs[differs.any(0).argmax()])
         if judge:
             self.shown[:] |= (differs if width == 1 else within).any(1)
+
+    def recall(self, cells: Cells, changed: int | None, shown: Any) -> None:
+        """Go on from a saved job."""
+        self.latest[:, cells.pairs] = cells.rewards / cells.counts, cells.next_states
+        self.changed, self.shown[:] = changed, shown
 
     def _differ(self, outcomes: np.ndarray, pairs: np.ndarray) -> Any:
         return abs(outcomes - self.latest.take(pairs, 1)) > self.tolerance

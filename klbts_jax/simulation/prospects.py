@@ -36,7 +36,7 @@ def refuse_hopeless(
             raise InputError(f"{cause}; {_ANYWAY}")
 
 
-def penalty(mdp: MDP, epsilon: float) -> str | None:
+def penalty(mdp: MDP, epsilon: float, mark: str = "a reward of -inf") -> str | None:
     """What to say of a reward so low that it drowns the differences between the other actions."""
     rewards = np.where(mdp.available, mdp.rewards, 0)
     worst = rewards.min()
@@ -53,7 +53,7 @@ def penalty(mdp: MDP, epsilon: float) -> str | None:
         f"action {mdp.action_labels[action]!r} in state {mdp.state_labels[state]!r} pays "
         f"{worst:g}, which makes the reward range {-worst / scale:.1g} times as wide as the "
         "rewards that matter, and the samples grow at least in proportion: mark a forbidden "
-        "action with a reward of -inf"
+        f"action with {mark}"
     )
 
 

@@ -14,13 +14,13 @@ SURE, RANDOM = kb.Known(deterministic=True), kb.Known(deterministic=False)
 BEST = reference.solve(HARD.transitions, HARD.rewards, 0.8)[0].tolist()
 
 
-def numpy_simulator(seed=0):
+def numpy_simulator(seed=0, mdp=HARD):
     rng = np.random.default_rng(seed)
 
     def simulator(states, actions):
         coins = rng.random((*np.shape(states), 2))
-        rewards = coins[..., 0] < HARD.rewards[states, actions]
-        return 1.0 * rewards, 1 * (coins[..., 1] < HARD.transitions[states, actions, 1])
+        rewards = coins[..., 0] < mdp.rewards[states, actions]
+        return 1.0 * rewards, 1 * (coins[..., 1] < mdp.transitions[states, actions, 1])
 
     return simulator
 

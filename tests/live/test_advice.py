@@ -7,6 +7,7 @@ import klbts_jax as kb
 
 from .simulators import (
     SHAPE,
+    SURE,
     numpy_simulator,
     serve,
 )
@@ -45,7 +46,7 @@ def test_an_ordinary_job_is_told_nothing(options, caplog):
 
 @pytest.mark.parametrize(
     ("penalty", "high", "told"),
-    [(-1e9, 1, True), (-1e9, 0, True), (-1e30, 0, True), (-9, 0, False)],
+    [(-1e9, 1, True), (-1e9, 0, True), (-9, 0, False)],
 )
 def test_a_penalty_that_stands_for_a_forbidden_action_is_named(penalty, high, told, caplog):
     inner = numpy_simulator()
@@ -56,7 +57,16 @@ def test_a_penalty_that_stands_for_a_forbidden_action_is_named(penalty, high, to
 
     job = kb.Identifier(**SHAPE, epsilon=0.1, reward_range=(penalty, high))
     assert (samples_until_told(job, simulator, caplog, 1000) < 50) == told
-    assert bool(re.search(r"state 1, action 1 pays .*available=", caplog.text)) == told
+    assert bool(re.search(r"action .?1.? in state .?1.? pays .*available=", caplog.text)) == told
+
+
+@pytest.mark.parametrize("known", [None, SURE])
+def test_a_penalty_that_drowns_the_other_rewards_in_rounding_is_refused(known):
+    def simulator(states, actions):
+        return np.where(states * actions, -1e30, 0.2 + 0.6 * actions), states
+
+    with pytest.raises(kb.SimulatorError, match=r"0\.2 is lost in rounding.*available="):
+        kb.identify(simulator, **SHAPE, reward_range=(-1e30, 1), known=known)
 
 
 @pytest.mark.parametrize(("discount", "told"), [(0.999, True), (0.1, False)])

@@ -57,7 +57,9 @@ def test_a_jax_simulators_keys_follow_every_bit_of_the_seed(seed):
     root = jax.random.wrap_key_data(np.array(divmod(seed, 2**32), "uint32"))
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(root, 0), np.arange(400))
     moves = jax.vmap(simulator, (0, None, None))(keys, 0, 0)[1]
-    sums = kb.identify(simulator, **SHAPE, kind="jax", seed=seed, max_samples=400).job._saved().sums
+    sums = (
+        kb.identify(simulator, **SHAPE, kind="jax", seed=seed, max_samples=400).job._saved().cells
+    )
     assert sums.counts @ sums.next_states == moves.sum()
 
 
