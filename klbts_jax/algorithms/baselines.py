@@ -48,6 +48,10 @@ class OracleSampling(SamplingRule):
         if self.bound not in ("upper", "lower"):
             raise InputError(f"bound must be 'upper' or 'lower', not {self.bound!r}")
 
+    @property
+    def needs_discount(self) -> bool:
+        return True
+
     def for_instance(self, mdp: MDP) -> Any:
         if self.bound == "upper":
             return FixedSampling(optimal_allocation(mdp))

@@ -56,6 +56,10 @@ class Bespoke(Algorithm):
     def tolerance(self) -> Any:
         return 0.0 if self.accuracy is None else self.accuracy
 
+    @property
+    def needs_discount(self) -> bool:
+        return True
+
     def for_instance(self, mdp: MDP) -> Any:
         accuracy = _below_least_gap(single(mdp)) if self.accuracy is None else self.accuracy
         return _Settled(accuracy, self.tolerance)

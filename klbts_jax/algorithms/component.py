@@ -4,7 +4,7 @@
 """
 
 import dataclasses
-from typing import Any, Self, dataclass_transform
+from typing import Any, NamedTuple, Self, dataclass_transform
 
 import jax
 
@@ -13,6 +13,13 @@ from ..mdp.model import MDP
 
 # Fields by these names promise an accuracy, which `correct` must then allow for.
 _ACCURACIES = "eps", "ε", "tol", "accuracy"
+
+
+class Objective(NamedTuple):
+    """What a tolerance ε applies to. With a horizon, that is at step 0."""
+
+    loss: str = "worst"  # in every state, or "start" for the mean over the problem's start
+    relative: bool = False  # whether ε is a share of |V*| there
 
 
 def static(default: Any) -> Any:
@@ -45,6 +52,11 @@ class Component:
         """Whether it reads the optional fields of `Statistics`."""
         return False
 
+    @property
+    def needs_discount(self) -> bool:
+        """Whether it works only with γ < 1 and no horizon."""
+        return False
+
     def for_instance(self, mdp: MDP) -> Self:
         """Check the settings against `mdp`. Only an oracle may also learn from it."""
         return self
@@ -52,6 +64,11 @@ class Component:
 
 class Certifier(Component):
     """What promises a policy: a stopping rule or a whole algorithm."""
+
+    @property
+    def objective(self) -> Objective:
+        """Where the loss is taken, and in what units `tolerance` is. Static."""
+        return Objective()
 
     @property
     def tolerance(self) -> Any:

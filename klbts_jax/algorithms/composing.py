@@ -12,7 +12,7 @@ from ..mdp.model import MDP
 from ..mdp.problem import Problem, reward_width
 from ..mdp.statistics import Statistics
 from . import tracking
-from .component import static
+from .component import Objective, static
 from .protocol import Algorithm, Decision, check_shape
 from .rules import SamplingRule, StoppingRule, Verdict
 
@@ -38,6 +38,14 @@ class RuleBased(Algorithm):
     @property
     def joint_rewards(self) -> bool:
         return any(rule.joint_rewards for rule in self.parts()[:2])
+
+    @property
+    def needs_discount(self) -> bool:
+        return any(rule.needs_discount for rule in self.parts()[:2])
+
+    @property
+    def objective(self) -> Objective:
+        return self.parts()[1].objective
 
     @property
     def tolerance(self) -> Any:
@@ -88,7 +96,7 @@ class RuleBased(Algorithm):
         loss = jnp.where(blind, jnp.inf, verdict.loss_bound) * reward_width(problem.reward_range)
         # A rule that stops on a larger loss than it declares has an ε that `correct` would miss.
         undeclared = (loss > 1.001 * self.tolerance) & (loss < 0.999 * problem.largest_loss)
-        undeclared &= decision.stop & problem.has_choice
+        undeclared &= decision.stop & problem.has_choice & (not self.objective.relative)
         return decision._replace(loss_bound=loss, valid=~undeclared)
 
 

@@ -14,12 +14,20 @@ from .rules import SamplingRule, StoppingRule, Verdict
 class KLBSampling(SamplingRule):
     """ω̄ of the empirical MDP."""
 
+    @property
+    def needs_discount(self) -> bool:
+        return True
+
     def weights(self, estimate: Estimate) -> Array:
         return estimate.derive(paper.empirical_hardness).allocation()
 
 
 class KLBStopping(StoppingRule):
     """The paper's rule. It is all or nothing: short of stopping, it certifies no state."""
+
+    @property
+    def needs_discount(self) -> bool:
+        return True
 
     def first_visits(self, problem: Problem) -> Array:
         # As Δ ≤ 1 + sp and Δ ≤ H, both √T1 + √T2 and √T3 are at least √2.

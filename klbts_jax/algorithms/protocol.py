@@ -16,7 +16,8 @@ from .component import Certifier
 class Decision(NamedTuple):
     """What an algorithm makes of the samples so far.
 
-    By default it certifies its ε on stopping, and nothing before.
+    By default it certifies its ε on stopping, and nothing before. With a horizon, `policy` and
+    `contenders` have a leading axis of steps.
     """
 
     policy: Array  # [S] the recommendation
@@ -24,7 +25,7 @@ class Decision(NamedTuple):
     request: Array  # [S,A] how many whole samples to take next from each pair
     statistic: Any = None  # [] the stopping statistic, at most 1 on stopping
     allocation: Any = None  # [S,A] the proportions being tracked
-    loss_bound: Any = None  # [] on max_s V*(s) − V^policy(s), in the user's units
+    loss_bound: Any = None  # [] on V* − V^policy where the objective takes it, in the user's units
     contenders: Any = None  # [S,A] bool: actions that may still be better than the policy's
     valid: Any = True  # [] False ends the run as INVALID
 

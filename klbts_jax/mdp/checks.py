@@ -1,13 +1,14 @@
 """What makes an MDP valid. Values are checked wherever they are concrete, shapes always."""
 
 import contextlib
-from collections.abc import Iterable, Sequence, Set
+import numbers
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from ..errors import InputError, as_floats
+from ..errors import InputError, as_count, as_floats, as_number
 from ..numerics.precision import is_traced
 
 # Of one table [S,A,S] or [S,A,K]: 400 MB in float64.
@@ -165,11 +166,72 @@ def _typing_error(rows: np.ndarray) -> np.ndarray:
 
 
 def check_discount(discount: Any) -> None:
-    """γ is one number in [0,1)."""
+    """γ is one number in [0,1]."""
     if discount.ndim:
         raise InputError(f"discount must be one number, not an array of shape {discount.shape}")
-    if not is_traced(discount) and not 0 <= discount < 1:
-        raise InputError(f"discount must be at least 0 and below 1, not {discount}")
+    if not is_traced(discount) and not 0 <= discount <= 1:
+        raise InputError(f"discount must be at least 0 and at most 1, not {discount}")
+
+
+def as_horizon(horizon: Any, shape: tuple[int, ...]) -> int | None:
+    """None, or a number of steps whose tables of `shape` [S,A] fit the limit on size."""
+    if horizon is None:
+        return None
+    if is_traced(horizon) or isinstance(horizon, bool):
+        raise InputError("horizon must be a plain whole number: it sets the policy's shape")
+    steps = as_count("horizon", horizon)
+    if steps * shape[0] * shape[1] > MAX_ENTRIES:
+        raise InputError(
+            f"a horizon of {horizon} is too long: steps × states × actions may be {MAX_ENTRIES:,}"
+        )
+    return steps
+
+
+def as_start(start: Any, names: Names, states: int) -> Any:
+    """None, or weights [S] that sum to 1, from a state, weights [S], or a mapping to weights."""
+    if start is None:
+        return None
+    if not isinstance(start, Mapping) and is_traced(start):
+        start = jnp.asarray(start)
+        weights = start if start.ndim else jnp.arange(states) == start
+    else:
+        index = {name: i for i, name in enumerate(names.states or ())}
+        start = start.item() if getattr(start, "shape", None) == () else start
+        if not np.iterable(start) or isinstance(start, str) or (index and str(start) in index):
+            start = {start if isinstance(start, numbers.Real) else str(start): 1}
+        weights = start
+        if isinstance(start, Mapping):
+            weights = np.zeros(states)
+            places = np.array([_start_state(state, index, states) for state in start], int)
+            np.add.at(weights, places, [as_number("a weight of start", x) for x in start.values()])
+    weights = as_array("start", weights)
+    if weights.shape != (states,):
+        raise InputError(
+            f"start must be a state, or {states} weights, not of shape {weights.shape}"
+        )
+    refuse(~((weights >= 0) & (weights < np.inf)), names, "its weight in start is {}", weights)
+    total = weights.sum()
+    if is_traced(weights):
+        return weights / total
+    if not 0 < total < np.inf:
+        raise InputError(f"the weights of start sum to {total:g}")
+    # Weights that are right to rounding keep their bits, so that saving and loading is exact.
+    return weights if abs(total - 1) < 1e-14 else weights / total
+
+
+def _start_state(state: Any, index: dict[str, int], states: int) -> int:
+    """The state that has this name in `index`, or this number."""
+    text = str(state)
+    number = int(text) if text.isdecimal() and len(text) < 19 and int(text) < states else None
+    found = index.get(text, number)
+    if found is None:
+        raise InputError(f"start must be a state's name or its index, not {state!r:.60}")
+    if number not in (None, found) and not isinstance(state, str):
+        raise InputError(
+            f"start={text} could be the state at that index, or the one of that name: "
+            f"give the name as text, '{text}'"
+        )
+    return found
 
 
 def as_reward_model(value: Any, has_outcomes: bool) -> str:

@@ -61,8 +61,10 @@ def unit_dynamics(mdp: MDP) -> Dynamics:
 
 
 def one_hot(choice: Array, count: int) -> Array:
-    """The mask [S,count] of one `choice` [S] per state."""
-    return choice[:, None] == jnp.arange(count, dtype="int32")[None]
+    """The mask [...,S,count] of one `choice` [...,S] per state."""
+    return choice[..., None] == jnp.expand_dims(
+        jnp.arange(count, dtype="int32"), range(choice.ndim)
+    )
 
 
 def span(values: Array) -> Array:

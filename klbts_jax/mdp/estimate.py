@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .dynamics import Dynamics
+from .episodes import backward_induction, by_discount, evaluate_episode, made_to_end
 from .evaluation import Evaluation
 from .model import MDP
-from .problem import Problem, reward_rounding, reward_width
+from .problem import Problem, rescaled, reward_rounding, reward_width
 from .solution import policy_iteration
 from .statistics import Statistics
 
@@ -24,7 +26,8 @@ class Estimate:
     Attributes:
         visits: [S,A] counts as floats, at least 1.
         model: the empirical transitions and rewards.
-        best: its optimal policy, found from the policy `start`, with values and gaps.
+        best: its optimal policy, found from the policy `start`, with values and gaps. With a
+            horizon they are by step. At γ = 1 they are those of `episodes.made_to_end`.
         state: what the rule that reads this keeps from round to round.
         slack: [] the advantage over the policy that the stopping rule would tolerate.
     """
@@ -33,13 +36,26 @@ class Estimate:
         self.problem, self.statistics = problem, statistics
         self.visits = jnp.maximum(statistics.visits.astype(float), 1)
         self.model = statistics.model(problem)
-        best = policy_iteration(self.model, start)
+        best = self._optimum(start)
         rounding = best.rounding + reward_rounding(problem.reward_range)
         self.best: Evaluation = best._replace(rounding=rounding)
         self.state: Any = None
         self.slack: Any = 0.0
         self._derived: dict[Any, Any] = {}
         self._keys = itertools.count()
+
+    def _optimum(self, start: Array) -> Evaluation:
+        problem = self.problem
+        if problem.horizon:
+            return backward_induction(self.model, problem.horizon)
+
+        def episodic(model: Dynamics) -> Evaluation:
+            model = made_to_end(model, self.statistics.visits, rescaled(0.0, problem.reward_range))
+            return policy_iteration(model, start, evaluate_episode)
+
+        return by_discount(
+            problem.episodic, self.model, episodic, lambda model: policy_iteration(model, start)
+        )
 
     @property
     def key(self) -> Array:

@@ -11,7 +11,10 @@ from .rows import pick
 
 
 class Evaluation(NamedTuple):
-    """A policy's values V = relative + gain / (1−γ), and each action's gap to them."""
+    """A policy's values V = relative + gain / (1−γ), and each action's gap to them.
+
+    With a horizon, `policy`, `relative`, `gaps` and the masks have a leading axis of steps.
+    """
 
     policy: Array  # [S]
     relative: Array  # [S]
@@ -22,11 +25,11 @@ class Evaluation(NamedTuple):
     @property
     def chosen(self) -> Array:
         """[S,A] mask of the policy's pairs."""
-        return one_hot(self.policy, self.gaps.shape[1])
+        return one_hot(self.policy, self.gaps.shape[-1])
 
     def rivals(self, model: Dynamics) -> Array:
         """[S,A] mask of the available pairs that the policy does not take."""
-        return model.available & ~self.chosen
+        return jnp.broadcast_to(model.available, self.gaps.shape) & ~self.chosen
 
     def ties(self, model: Dynamics) -> Array:
         """[S,A] mask of the rivals that are as good as the policy, to working precision."""

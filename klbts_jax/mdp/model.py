@@ -13,7 +13,8 @@ from ..errors import InputError
 from ..numerics.precision import is_traced
 from . import arrays, checks
 from .checks import Names, as_table, refuse
-from .problem import Problem, as_structure, sampled_pairs
+from .endings import endless_pairs
+from .problem import Problem, as_structure, is_episodic, need_discount, sampled_pairs
 from .rows import Rows, is_listed
 
 
@@ -27,13 +28,16 @@ class Outcomes(NamedTuple):
 
 @jax.tree_util.register_pytree_node_class
 class MDP:
-    """A finite discounted MDP.
+    """A finite MDP.
 
     Args:
         transitions: [S,A,S]. A row may miss 1 by what rounding to its digits explains, up to 1%.
         rewards: [S,A] means, or [S,A,S] rewards paid with each next state. A mean of −inf
             marks the action as unavailable.
-        discount: γ, in [0,1).
+        discount: γ, in [0,1]. At 1, every policy must reach a terminal state, or else there must
+            be a horizon.
+        start: where episodes begin: a state's index or name, weights [S], or {state: weight}.
+        horizon: the number of steps H. A policy then has an action for each step and state.
         available: [S,A] mask of the actions that each state has.
         terminal: [S] mask. A terminal state is absorbing, pays 0 and is never sampled.
         reward_range: (lowest, highest) reward that a sample can pay. By default (0, 1) if the
@@ -50,14 +54,18 @@ class MDP:
     MDP(states=1, actions=2, rewards='bernoulli')
     """
 
-    _LEAVES = ("_weights", "rewards", "discount", "reward_range")
+    _LEAVES = ("_weights", "rewards", "discount", "reward_range", "start")
     _ENCODED = ("_available", "_terminal", "_outcomes", "_next_states")
+    _STATIC = ("reward_model", "names", "horizon", "episodic")
 
     rewards: Any  # [S,A] means, in the user's units
     discount: Any  # []
     reward_range: Any  # [2]
     reward_model: str  # "bernoulli", "exact" or "outcomes"
     names: Names
+    start: Any  # [S] weights that sum to 1, or None
+    horizon: int | None
+    episodic: bool | None  # whether γ = 1 with no horizon; None if built from a traced discount
 
     def __init__(
         self,
@@ -65,6 +73,8 @@ class MDP:
         rewards: Any,
         discount: Any,
         *,
+        start: Any = None,
+        horizon: int | None = None,
         available: Any = None,
         terminal: Any = None,
         reward_range: Any = None,
@@ -80,8 +90,8 @@ class MDP:
             shapes = f"{transitions.shape[:2]} or {transitions.shape}"
             raise InputError(f"rewards must have shape {shapes}, not {rewards.shape}")
         self.reward_model = checks.as_reward_model(reward_model, rewards.ndim == 3)
-        labels = state_names, action_names
-        self._build(transitions, None, rewards, discount, available, terminal, reward_range, labels)
+        known = discount, available, terminal, reward_range, (state_names, action_names)
+        self._build(transitions, None, rewards, *known, start, horizon)
 
     @classmethod
     def from_outcomes(
@@ -91,6 +101,8 @@ class MDP:
         rewards: Any,
         discount: Any,
         *,
+        start: Any = None,
+        horizon: int | None = None,
         available: Any = None,
         terminal: Any = None,
         reward_range: Any = None,
@@ -112,17 +124,18 @@ class MDP:
         checks.check_size(*rows.shape)
         mdp = cls.__new__(cls)
         mdp.reward_model = checks.as_reward_model(reward_model, rewards.ndim == 3)
-        labels = state_names, action_names
-        mdp._build(rows, targets, rewards, discount, available, terminal, reward_range, labels)
+        known = discount, available, terminal, reward_range, (state_names, action_names)
+        mdp._build(rows, targets, rewards, *known, start, horizon)
         return mdp
 
     @classmethod
     def of(cls, problem: Problem, rows: Rows, rewards: Any) -> Self:
         """The MDP of `problem` with these rows and mean rewards, unchecked."""
-        leaves = rows.probabilities, rewards, problem.discount, problem.reward_range
+        leaves = rows.probabilities, rewards, problem.discount, problem.reward_range, problem.start
         targets = None if rows.next_states is None else 1.0 * rows.next_states
         encoded = 1.0 * problem.available, 1.0 * problem.terminal, None, targets
-        return cls.tree_unflatten(("bernoulli", Names()), (*leaves, *encoded))
+        static = "bernoulli", Names(), problem.horizon, problem.episodic
+        return cls.tree_unflatten(static, (*leaves, *encoded))
 
     def _build(
         self,
@@ -134,15 +147,20 @@ class MDP:
         terminal: Any,
         reward_range: Any,
         labels: tuple[Any, Any],
+        start: Any,
+        horizon: Any,
     ) -> None:
         """Check and store `rows` [S,A,K], which lead to `targets`, or to each state if None."""
         states, _, width = rows.shape
         paid = rewards if rewards.ndim == 3 else rewards[..., None]
         possible = rows > 0 if rewards.ndim == 3 else np.True_
         forbidden = (paid == -np.inf).any(-1) & ~(possible & (paid != -np.inf)).any(-1)
+        self.horizon = checks.as_horizon(horizon, rows.shape)
         self.discount, available, terminal, names = as_structure(
-            rows.shape[:2], discount, available, terminal, labels, forbidden
+            rows.shape[:2], discount, available, terminal, labels, forbidden, self.horizon
         )
+        self.start = checks.as_start(start, names, states)
+        self.episodic = is_episodic(self.discount, terminal, self.horizon)
         self.names, self._available, self._terminal = names, 1.0 * available, 1.0 * terminal
         used = sampled_pairs(available, terminal)[..., None]
         here, slots = np.arange(states)[:, None, None], np.arange(width)
@@ -168,6 +186,16 @@ class MDP:
             if not is_listed(states, width):
                 self._weights, self._next_states = self.rows.dense(), None
         self._outcomes = Outcomes(rows, targets, paid) if self.reward_model == "outcomes" else None
+        if self.episodic is not False:
+            self._check_ending(used[..., 0])
+
+    def _check_ending(self, sampled: Any) -> None:
+        """Refuse a model in which some policy never ends. A traced one gets the discount NaN."""
+        endless = endless_pairs(self.rows, sampled & (self.discount == 1))
+        cause = "some policy never ends from here, so give a discount below 1 or a horizon"
+        refuse(endless, self.names, cause)
+        if is_traced(endless):
+            self.discount = jnp.where(endless.any(), jnp.nan, self.discount)
 
     @property
     def rows(self) -> Rows:
@@ -242,6 +270,8 @@ class MDP:
             tables = (self.outcomes or Outcomes(*self.rows[:2], self.rewards))._asdict()
         return tables | {
             "discount": self.discount,
+            "start": self.start,
+            "horizon": self.horizon,
             "available": self.available,
             "terminal": self.terminal,
             "reward_range": self.reward_range,
@@ -279,21 +309,22 @@ class MDP:
         mdp.names = Names()
         return mdp
 
-    def tree_flatten(self) -> tuple[list[Any], tuple[str, Names]]:
+    def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         leaves = [getattr(self, field) for field in self._LEAVES + self._ENCODED]
-        return leaves, (self.reward_model, self.names)
+        return leaves, tuple(getattr(self, field) for field in self._STATIC)
 
     @classmethod
-    def tree_unflatten(cls, static: tuple[str, Names], leaves: Sequence[Any]) -> Self:
+    def tree_unflatten(cls, static: tuple[Any, ...], leaves: Sequence[Any]) -> Self:
         # No checks: JAX also fills pytrees with gradients, batches and placeholders.
         mdp = cls.__new__(cls)
-        mdp.reward_model, mdp.names = static
+        vars(mdp).update(zip(cls._STATIC, static, strict=True))
         vars(mdp).update(zip(cls._LEAVES + cls._ENCODED, leaves, strict=True))
         return mdp
 
     def __repr__(self) -> str:
         *batch, states, actions = getattr(self.rewards, "shape", (None,) * 2)
-        suffix = f", batch={tuple(batch)}" if batch else ""
+        suffix = f", horizon={self.horizon}" if self.horizon else ""
+        suffix += f", batch={tuple(batch)}" if batch else ""
         return f"MDP(states={states}, actions={actions}, rewards={self.reward_model!r}{suffix})"
 
 
@@ -302,9 +333,15 @@ def stack(mdps: Iterable[MDP]) -> MDP:
     mdps = [single(mdp) for mdp in mdps]
     if len({mdp._weights.shape for mdp in mdps}) > 1:
         mdps = [mdp.dense() for mdp in mdps]
-    kinds = {(mdp.reward_model, *map(np.shape, jax.tree.leaves(mdp))) for mdp in mdps}
+    if len({mdp.episodic for mdp in mdps}) > 1:
+        for mdp in mdps:
+            mdp.episodic = None
+    kinds = {(jax.tree.structure(mdp), *map(np.shape, jax.tree.leaves(mdp))) for mdp in mdps}
     if len(kinds) != 1:
-        raise InputError("a batch needs one or more MDPs, all of one shape and reward model")
+        raise InputError(
+            "a batch needs one or more MDPs, all of one shape and reward model, with one horizon, "
+            "and all or none with a start"
+        )
     xp: Any = jnp if is_traced(mdps) else np
     return jax.tree.map(lambda *leaves: xp.stack(leaves), *mdps)
 
@@ -316,3 +353,10 @@ def single(mdp: Any) -> MDP:
     if mdp.rewards.ndim != 2:
         raise InputError("expected one MDP, not a batch: map over it with jax.vmap")
     return mdp.unnamed()
+
+
+def discounted(mdp: Any, what: str) -> MDP:
+    """`single`, for `what`, which needs γ < 1 and no horizon."""
+    mdp = single(mdp)
+    need_discount(mdp, what)
+    return mdp

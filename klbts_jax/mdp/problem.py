@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..errors import as_delta
+from ..errors import InputError, as_delta
 from ..numerics.precision import is_traced
 from . import checks
 from .checks import Names, refuse
@@ -24,6 +24,10 @@ class Problem(NamedTuple):
     # [] whether the run may end before it stops, so that a tight certificate is worth its cost.
     anytime: Any = np.True_
     seed: Any = None  # [2] the words of `key`
+    start: Any = None  # [S] weights that sum to 1
+    # These two are static: each of their values compiles anew.
+    horizon: int | None = None
+    episodic: bool | None = None  # see `is_episodic`
 
     @property
     def key(self) -> Array:
@@ -42,20 +46,56 @@ class Problem(NamedTuple):
 
     @property
     def first_policy(self) -> Any:
-        """[S] each state's first available action."""
-        return self.available.argmax(1).astype("int32")
+        """[...,S] each state's first available action."""
+        first = self.available.argmax(1).astype("int32")
+        return jnp.tile(first, (self.horizon, 1)) if self.horizon else first
+
+    @property
+    def policy_shape(self) -> tuple[int, ...]:
+        """[S], or [H,S] with a horizon."""
+        return (self.horizon, len(self.terminal)) if self.horizon else (len(self.terminal),)
 
     @property
     def largest_loss(self) -> Any:
-        """The loss that the reward range alone allows, in the user's units."""
-        return reward_width(self.reward_range) / (1 - self.discount)
+        """The loss that the reward range alone allows, in the user's units. Infinite at γ = 1."""
+        width = reward_width(self.reward_range)
+        if self.horizon:
+            return width * (self.discount ** np.arange(self.horizon)).sum()
+        with np.errstate(divide="ignore"):
+            return width / (1 - self.discount)
 
 
-def as_problem(discount: Any, available: Any, terminal: Any, ends: Any, delta: Any) -> Problem:
-    """The problem with the risk `delta`, from the parts that `as_structure` has checked."""
+jax.tree_util.register_dataclass(Problem, Problem._fields[:-2], Problem._fields[-2:])
+
+
+def is_episodic(discount: Any, terminal: Any, horizon: int | None) -> bool | None:
+    """Whether γ = 1 with no horizon, so that only terminal states end a sum. None if unknown."""
+    if horizon or not (is_traced(terminal) or np.any(terminal)):
+        return False
+    return None if is_traced(discount) else bool(np.asarray(discount) == 1)
+
+
+def need_discount(subject: Any, what: str, advice: str = "") -> None:
+    """Refuse an MDP or a problem, unless it has what `what` needs: γ < 1 and no horizon."""
+    if subject.horizon or subject.episodic:
+        has = f"a horizon of {subject.horizon}" if subject.horizon else "a discount of 1"
+        raise InputError(f"{what} needs a discount below 1 and no horizon, not {has}{advice}")
+
+
+def as_problem(
+    discount: Any,
+    available: Any,
+    terminal: Any,
+    ends: Any,
+    delta: Any,
+    start: Any = None,
+    horizon: int | None = None,
+) -> Problem:
+    """The problem with the risk `delta`, from parts that have been checked."""
     # A concrete δ has its logarithm taken in float64, so that 1e-300 works in 32-bit mode too.
     log_confidence = -jnp.log(delta) if is_traced(delta) else -np.log(as_delta(delta))
-    return Problem(discount, available, terminal, ends, log_confidence)
+    problem = Problem(discount, available, terminal, ends, log_confidence, start=start)
+    return problem._replace(horizon=horizon, episodic=is_episodic(discount, terminal, horizon))
 
 
 def as_structure(
@@ -65,6 +105,7 @@ def as_structure(
     terminal: Any,
     labels: tuple[Any, Any],
     forbidden: Any = np.False_,
+    horizon: int | None = None,
 ) -> tuple[Any, Any, Any, Names]:
     """The checked discount, masks and names of an MDP of `shape` [S,A].
 
@@ -77,6 +118,8 @@ def as_structure(
     discount = checks.as_array("discount", discount)
     checks.check_discount(discount)
     terminal = checks.as_mask("terminal", terminal, (states,), False)
+    if not (horizon or is_traced(discount, terminal) or discount < 1 or terminal.any()):
+        raise InputError("a discount of 1 needs terminal states or a horizon")
     available = checks.as_mask("available", available, (states, actions), True) & ~forbidden
     first = np.arange(actions)[None] == 0
     available = sampled_pairs(available, terminal) | (terminal[:, None] & first)

@@ -10,10 +10,10 @@ from jax import Array, lax
 
 from ..errors import InputError
 from ..numerics.fusion import SHORT_AXIS
-from ..numerics.lockstep import across_runs
 from ..numerics.precision import is_traced, precisely
 from . import large
 from .dynamics import Dynamics, dynamics, span
+from .episodes import backward_induction, by_discount, evaluate_episode
 from .evaluation import Evaluation, evaluate_by_sweeps, evaluate_closely, evaluate_policy
 from .model import MDP, single
 from .rows import LARGEST_DIRECT
@@ -24,7 +24,7 @@ _LARGEST_IN_LOCKSTEP = 16
 
 
 class Solution(NamedTuple):
-    """The optimal policy and values, in the user's units."""
+    """The optimal policy and values, in the user's units. A horizon adds a leading axis [H]."""
 
     policy: Array  # [S] π*, or −1 where a traced model overflows or does not converge
     values: Array  # [S] V*
@@ -62,7 +62,7 @@ def policy_iteration(
     model: Dynamics, start: Array, evaluator: Evaluator = evaluate_policy
 ) -> Evaluation:
     """The optimal policy, from the policy `start` [S] of available actions."""
-    if model.rows.large:
+    if model.rows.large and evaluator is evaluate_policy:
         return large.improved(model, start)
     patience = 2 * len(start) + 32
 
@@ -127,11 +127,18 @@ def _optimum_jvp(
     return best, jax.jvp(held, primals, tangents)[1]
 
 
+def _episodic_optimum(model: Dynamics) -> Evaluation:
+    held = lax.stop_gradient(model)
+    best = policy_iteration(held, first_guess(held), evaluate_episode)
+    return evaluate_episode(model, best.policy)._replace(rounding=best.rounding)
+
+
 def absolute_values(model: Dynamics, evaluation: Evaluation) -> Array:
     """V [S] of one model whose terminal states pay 0."""
     # A terminal state fixes the offset without multiplying the gain's rounding by the horizon.
     at_end = -evaluation.relative[model.terminal.argmax()]
-    offset = jnp.where(model.terminal.any(), at_end, evaluation.gain * model.effective_horizon)
+    horizon = 1 / (1 - jnp.where(model.terminal.any(), 0, model.discount))
+    offset = jnp.where(model.terminal.any(), at_end, evaluation.gain * horizon)
     return jnp.where(model.terminal, 0, evaluation.relative + offset)
 
 
@@ -143,7 +150,7 @@ def solve(mdp: MDP) -> Solution:
     """
     solution = precisely(_solve, single(mdp))
     iterated = mdp.num_states > LARGEST_DIRECT and not is_traced(solution)
-    if iterated and np.asarray(solution.policy)[0] < 0:
+    if iterated and np.asarray(solution.policy).min() < 0:
         cause = "the model mixes too slowly for its discount, or its values overflow"
         raise InputError(f"solve did not converge: {cause}")
     return solution
@@ -152,23 +159,15 @@ def solve(mdp: MDP) -> Solution:
 @jax.jit
 def _solve(mdp: MDP) -> Solution:
     model = dynamics(mdp)
-    best = optimum(model)
-    values, ties = absolute_values(model, best), best.ties(model)
+    if mdp.horizon:
+        best = backward_induction(model, mdp.horizon)
+        values = best.relative
+    else:
+        best = by_discount(mdp.episodic, model, _episodic_optimum, optimum)
+        values = absolute_values(model, best)
+    ties = best.ties(model)
     # The policy's own gaps and tied ones are exactly 0, but a tied gap keeps its derivative.
     gaps = jnp.where(ties, best.gaps - lax.stop_gradient(best.gaps), best.gaps)
-    gaps = jnp.where(model.available, jnp.where(best.chosen, 0, gaps), jnp.inf)
+    gaps = jnp.where(best.rivals(model), gaps, jnp.where(best.chosen, 0, jnp.inf))
     policy = jnp.where(jnp.isnan(values).any(), -1, best.policy)
-    return Solution(policy, values, values[:, None] - gaps, gaps, ties)
-
-
-@jax.jit
-def policy_losses(mdp: MDP, gaps: Array, policies: Array) -> Array:
-    """max_s V*(s) − V^π(s) [R] for each of the `policies` [S,R], from the `gaps` of `solve`."""
-    # The loss is the value of being paid one's gaps, which is exactly 0 for an optimal policy.
-    model = dynamics(mdp)._replace(rewards=jnp.where(mdp.available, gaps, 0))
-
-    def loss(policy: Array) -> Array:
-        regret = evaluate_policy(model, policy)
-        return regret.relative.max() + regret.gain * model.effective_horizon
-
-    return across_runs(loss)(policies)
+    return Solution(policy, values, values[..., None] - gaps, gaps, ties)

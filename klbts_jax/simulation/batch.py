@@ -13,13 +13,14 @@ from jax.sharding import Mesh, PartitionSpec
 from ..algorithms.protocol import Algorithm
 from ..errors import InputError, as_count, as_delta
 from ..mdp.model import MDP, single
-from ..mdp.solution import policy_losses, solve
+from ..mdp.solution import solve
 from ..numerics.bits import key_words
 from .inputs import MAX_ROUNDS, Inputs, prepare
 from .loop import run_together, widest_chunk
 from .results import Run
 from .status import Status
 from .threads import default_threads
+from .truth import judge
 
 MAX_RESULT_BYTES = 2**34
 
@@ -67,7 +68,7 @@ class Batch:
         self._mdp, self._log_confidences = single(mdp), -np.log([as_delta(d) for d in deltas])
         with jax.enable_x64():
             self._inputs = prepare(mdp, deltas[0], algorithm, max_samples, max_rounds)
-            self._gaps = np.asarray(solve(mdp).gaps)
+            self._best = jax.device_get(solve(mdp))
             self.tolerance = float(self._inputs.task.algorithm.tolerance)
         budget = np.asarray(self._inputs.task.budget)
         self._budgets = np.full(len(deltas), budgets or budget, budget.dtype).clip(max=budget)
@@ -76,9 +77,10 @@ class Batch:
         # Few widths, so that another number of runs seldom compiles anew.
         share = -(-self.size // (len(self._devices) * default_threads()))
         widths = [width for width in (1, 16, 128, 1024, 2**14) if width >= share]
-        width = min([*widths, widest_chunk(*mdp.rewards.shape)])
+        widest = widest_chunk(mdp.num_states, mdp.num_actions, horizon=mdp.horizon)
+        width = min([*widths, widest])
         # A multiple of every default chunk size, and so the same on hosts with other cores.
-        self.widest = len(self._devices) * widest_chunk(*mdp.rewards.shape)
+        self.widest = len(self._devices) * widest
         self.chunk_size = len(self._devices) * (
             width if chunk_size is None else as_count("chunk_size", chunk_size)
         )
@@ -95,10 +97,11 @@ class Batch:
         lanes = run.astype("uint32"), self._log_confidences[which], self._budgets[which], used
         with jax.enable_x64():
             result = jax.device_get(_chunk(self._devices, trace)(self.seed, self._inputs, *lanes))
-            loss = np.zeros(self.chunk_size)
-            if np.take_along_axis(self._gaps, result.policy, 1)[:, used].any():
-                loss = np.asarray(policy_losses(self._mdp, self._gaps, result.policy))
-        fields = result._asdict() | {"loss": loss, "correct": loss <= self.tolerance}
+            loss, correct = np.zeros(self.chunk_size), np.ones(self.chunk_size, bool)
+            if np.take_along_axis(self._best.gaps, result.policy, -1)[..., used].any():
+                goal = self._inputs.task.algorithm.objective, self.tolerance
+                loss, correct = jax.device_get(judge(self._mdp, self._best, *goal, result.policy))
+        fields = result._asdict() | {"loss": loss, "correct": correct}
         return jax.tree.map(lambda x: np.moveaxis(x, -1, 0)[: len(entries)], fields)
 
 

@@ -12,11 +12,12 @@ from ..algorithms.protocol import Algorithm, as_algorithm
 from ..errors import InputError, as_count
 from ..mdp.model import MDP, single
 from ..mdp.problem import as_problem, reward_rounding
-from ..mdp.solution import solve
+from ..mdp.solution import Solution, solve
 from ..numerics.precision import is_traced
-from .round import Task, as_task
+from .round import Task, as_task, check_fit
 from .simulator import Simulator, simulator
 from .status import Status
+from .truth import is_tied
 
 # Only sample-by-sample tracking comes near this.
 MAX_ROUNDS = 10_000_000
@@ -34,34 +35,37 @@ def prepare(
     mdp: MDP, delta: Any, algorithm: Algorithm, max_samples: Any, max_rounds: Any
 ) -> Inputs:
     """Concrete arguments that are not valid raise an error. Traced ones give Status.INVALID."""
-    unnamed, algorithm = single(mdp), as_algorithm(algorithm).for_instance(mdp)
+    unnamed, algorithm = single(mdp), as_algorithm(algorithm)
     for name, value in ("delta", delta), ("max_samples", max_samples):
         if is_traced(value) and jnp.ndim(value):
             raise InputError(f"{name} must be one number: map over several with jax.vmap")
-    masks = mdp.available, mdp.terminal
-    task = as_task(
-        as_problem(mdp.discount, *masks, mdp.reward_range, delta), algorithm, max_samples
-    )
+    known = mdp.discount, mdp.available, mdp.terminal, mdp.reward_range
+    problem = as_problem(*known, delta, mdp.start, mdp.horizon)._replace(episodic=mdp.episodic)
+    check_fit(problem, algorithm)
+    algorithm = algorithm.for_instance(mdp)
+    task = as_task(problem, algorithm, max_samples)
     task = task._replace(max_rounds=np.int32(min(as_count("max_rounds", max_rounds), 2**31 - 1)))
     # With a budget, a tied model is still sampled: its policy and loss bound are of use.
-    hopeless = solve(unnamed).ties if max_samples is None else np.zeros(unnamed.rewards.shape, bool)
+    best = solve(unnamed) if max_samples is None else None
     source = _simulator(unnamed, algorithm.joint_rewards)
-    return Inputs(source, task, _status(unnamed, task, hopeless))
+    return Inputs(source, task, _status(unnamed, task, best))
 
 
 _simulator = partial(jax.jit, static_argnums=1)(simulator)
 
 
 @jax.jit
-def _status(mdp: MDP, task: Task, ties: Array) -> Array:
+def _status(mdp: MDP, task: Task, best: Solution | None) -> Array:
     (problem, algorithm, budget, *_), rows = task, mdp.rows.weights
     low, high = mdp.reward_range
     slack = 4 * jnp.finfo(mdp.rewards.dtype).eps * jnp.maximum(abs(low), abs(high))
     in_range = (low - slack <= mdp.rewards) & (mdp.rewards <= high + slack)
+    ends = (mdp.horizon or mdp.episodic is not False) and not algorithm.needs_discount
     valid = jnp.stack(
         [
             (problem.log_confidence > 0) & jnp.isfinite(problem.log_confidence),
-            (mdp.discount >= 0) & (mdp.discount < 1),
+            (mdp.discount >= 0) & (mdp.discount <= 1 if ends else mdp.discount < 1),
+            mdp.start is None or (mdp.start >= 0).all(),
             (rows >= 0).all() & (abs(rows.sum(-1) - 1) < 1e-3).all(),
             (in_range | ~mdp.available).all()
             & jnp.isfinite(high - low)
@@ -69,7 +73,8 @@ def _status(mdp: MDP, task: Task, ties: Array) -> Array:
             (budget >= 0) & (algorithm.tolerance >= 0),
         ]
     ).all()
-    tied = ties.any() & jnp.logical_not(algorithm.stops_on_ties)
+    tied = best is not None and is_tied(mdp, best, algorithm.objective)
+    tied &= jnp.logical_not(algorithm.stops_on_ties)
     blurred = reward_rounding(mdp.reward_range) > 0.01
     endings = [Status.INVALID, Status.PRECISION, Status.TIED]
     return jnp.select([~valid, blurred, tied], endings, Status.RUNNING).astype("int8")

@@ -49,10 +49,10 @@ def run_together(inputs: Inputs, trace: int = 0) -> Run:
     return report(last, tally.visits)._replace(trace=log)
 
 
-def widest_chunk(states: int, actions: int) -> int:
+def widest_chunk(states: int, actions: int, *, horizon: int | None = None) -> int:
     """How many runs to take in lockstep: what fits a CPU's cache, or fills an accelerator."""
     on_cpu = jax.default_backend() == "cpu"
     pairs, cells = (2**14, 2**20) if on_cpu else (2**22, 2**26)
-    most = min(pairs // (states * actions), cells // (states * actions * states))
+    most = min(pairs // (states * actions), cells // (states * actions * max(states, horizon or 1)))
     # A last axis that is longer than 1 and shorter than a vector is the worst of both.
     return 1 << (most.bit_length() - 1) if most >= 8 else 1

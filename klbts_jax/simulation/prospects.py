@@ -43,7 +43,7 @@ def penalty(mdp: MDP, epsilon: float, mark: str = "a reward of -inf") -> str | N
     if worst >= -_PENALTY * max(rewards.max(), 0):
         return None
     solution = jax.device_get(solve(mdp))
-    earned = np.take_along_axis(rewards, solution.policy[:, None], 1)
+    earned = rewards[np.arange(len(rewards)), solution.policy]
     least_gap = solution.gaps.min(where=solution.gaps > 0, initial=np.inf)
     scale = max(abs(earned).max(), rewards.max(), least_gap, epsilon)
     if worst > -_PENALTY * scale:
@@ -68,8 +68,8 @@ def _too_many_rounds(mdp: MDP, delta: float, algorithm: Algorithm) -> str | None
     gap = solution.gaps.min(where=solution.gaps > 0, initial=np.inf)
     gap = gap / reward_width(np.asarray(mdp.reward_range))
     threshold = 10 * mdp.num_states - math.log(delta)
-    generous = 100 * mdp.rewards.size * threshold / (1 - mdp.discount) ** 3
-    if generous < MAX_ROUNDS * gap**2 and not solution.ties.any():
+    generous = 100 * mdp.rewards.size * threshold
+    if generous < MAX_ROUNDS * gap**2 * (1 - mdp.discount) ** 3 and not solution.ties.any():
         return None
     status, samples = without_noise(mdp, delta, Compose(*algorithm.parts()[:2]))
     if samples <= _MARGIN * MAX_ROUNDS:

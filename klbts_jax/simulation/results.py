@@ -26,6 +26,11 @@ SCHEMA: dict[str, tuple[tuple[str, ...], str]] = {
 VARIABLES = {name: dims for name, (dims, _) in SCHEMA.items() if "action" not in dims}
 
 
+def dimensions(name: str, horizon: int | None) -> tuple[str, ...]:
+    """Those of the variable `name` in one run. With a horizon, the policy is by step."""
+    return ("step",) * bool(horizon and name in ("policy", "contenders")) + SCHEMA[name][0]
+
+
 class Trace(NamedTuple):
     """A run's first T rounds. Rounds that it did not take hold zeros."""
 
@@ -37,19 +42,21 @@ class Trace(NamedTuple):
 class Run(NamedTuple):
     """How a run stands or ended."""
 
-    policy: Any  # [S]
+    policy: Any  # [S], or [H,S] with a horizon
     samples: Any  # [] τ if the run stopped, and otherwise what it used
     visits: Any  # [S,A]
     stopped: Any  # [] whether it met its stopping rule
     status: Any  # [] a `Status`
     rounds: Any  # []
-    loss_bound: Any  # [] on the policy's loss in any state, with probability 1 − δ
-    contenders: Any  # [S,A] actions that may still be better than the policy's
+    loss_bound: (
+        Any  # [] on the policy's loss in any state or from the start, with probability 1 − δ
+    )
+    contenders: Any  # [...,S,A] actions that may still be better than the policy's
     trace: Trace | None = None
 
     @property
     def settled(self) -> Any:
-        """[S] mask of the states whose action is known to be optimal."""
+        """[...,S] mask of the states whose action is known to be optimal."""
         return ~self.contenders.any(-1)
 
 

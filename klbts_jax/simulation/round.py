@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from ..algorithms.protocol import Algorithm, Decision, check_shape
-from ..errors import as_count
+from ..errors import InputError, as_count
 from ..mdp.dynamics import one_hot
-from ..mdp.problem import Problem
+from ..mdp.problem import Problem, need_discount
 from ..mdp.statistics import Statistics
 from ..numerics.bits import threefry
 from ..numerics.precision import count_dtype, count_limit, is_traced
@@ -39,8 +39,18 @@ class Round(NamedTuple):
     number: Array  # [] how many steps it has taken
 
 
+def check_fit(problem: Problem, algorithm: Algorithm) -> None:
+    """Refuse an algorithm that cannot take on this problem."""
+    if algorithm.needs_discount:
+        advice = ": use ResidualTS (--algorithm residual)"
+        need_discount(problem, f"{algorithm!r:.100}".partition("\n")[0], advice)
+    if algorithm.objective.loss == "start" and problem.start is None:
+        raise InputError('loss="start" needs a start: give the model one (--start)')
+
+
 def as_task(problem: Problem, algorithm: Algorithm, max_samples: Any) -> Task:
     """The task with a checked budget, no limit on rounds, and the key 0."""
+    check_fit(problem, algorithm)
     if is_traced(max_samples):
         budget = jnp.floor(max_samples).astype(count_dtype()).clip(max=count_limit())
     else:
@@ -108,21 +118,28 @@ def _keyed(task: Task, number: Array) -> Problem:
 def _completed(task: Task, decision: Decision) -> Decision:
     """The decision with its defaults filled in, and checked."""
     problem, tolerance, shape = task.problem, task.algorithm.tolerance, task.problem.sampled.shape
+    by_step, relative = (*problem.policy_shape, shape[1]), task.algorithm.objective.relative
+    everywhere = task.algorithm.objective.loss == "worst" and not problem.horizon
     defaults = {
         "statistic": jnp.where(decision.stop, 1, jnp.inf),
         "allocation": jnp.zeros(shape),
-        "loss_bound": jnp.where(decision.stop, tolerance, jnp.inf),
-        "contenders": jnp.full(shape, jnp.logical_not(decision.stop & (tolerance == 0))),
+        "loss_bound": jnp.where(decision.stop & (not relative), tolerance, jnp.inf),
+        "contenders": jnp.full(
+            by_step, jnp.logical_not(decision.stop & (tolerance == 0) & everywhere)
+        ),
     }
-    shapes = shape[:1], (), shape, (), shape, (), shape, ()
+    shapes = by_step[:-1], (), shape, (), shape, (), by_step, ()
     kinds: Any = "int32", bool, float, float, float, float, bool, bool
     fields = {}
     for (name, value), form, kind in zip(decision._asdict().items(), shapes, kinds, strict=True):
         fields[name] = jnp.asarray(defaults[name] if value is None else value).astype(kind)
         check_shape(f"{type(task.algorithm).__name__}'s {name}", fields[name], form)
     whole = Decision(**fields)
+    rivals = jnp.broadcast_to(problem.available, by_step) & ~one_hot(whole.policy, shape[1])
     return whole._replace(
         request=jnp.where(problem.sampled, whole.request, 0),
-        loss_bound=jnp.fmin(whole.loss_bound, problem.largest_loss) * problem.has_choice,
-        contenders=whole.contenders & problem.available & ~one_hot(whole.policy, shape[1]),
+        loss_bound=jnp.where(
+            problem.has_choice, jnp.fmin(whole.loss_bound, problem.largest_loss), 0
+        ),
+        contenders=whole.contenders & rivals,
     )

@@ -71,7 +71,8 @@ def _run_many(trace: int) -> Callable[[Inputs], Run]:
     @jax.custom_batching.custom_vmap
     def many(inputs: Inputs) -> Run:
         total = _length(inputs)
-        chunks = -(-total // widest_chunk(*inputs.task.problem.available.shape[1:]))
+        problem = inputs.task.problem
+        chunks = -(-total // widest_chunk(*problem.available.shape[1:], horizon=problem.horizon))
         width = -(-total // chunks)
 
         def chunk(index: Array) -> Run:

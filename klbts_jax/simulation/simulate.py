@@ -13,7 +13,7 @@ from ..progress import progress_bar
 from .batch import Batch, check_result_size
 from .inputs import MAX_ROUNDS
 from .prospects import refuse_hopeless
-from .results import SCHEMA, VARIABLES, status_attributes
+from .results import SCHEMA, VARIABLES, dimensions, status_attributes
 from .run import DEFAULT_ALGORITHM
 from .threads import in_parallel
 
@@ -50,6 +50,7 @@ def simulate(
     Returns:
         By run: `samples`, `stopped`, `status`, `policy`, its true `loss` and certified
         `loss_bound` in the user's units, `correct` (loss ≤ the algorithm's ε), and `rounds`.
+        The loss is taken where the algorithm takes it. With a horizon, `policy` is by `step`.
 
     >>> results = simulate(MDP([[[1.0], [1.0]]], [[0.2, 0.8]], 0.5), delta=0.1, runs=10)
     >>> int(results.stopped.sum()), int(results.correct.sum())
@@ -60,8 +61,10 @@ def simulate(
     limits: dict[str, Any] = {"max_samples": max_samples, "max_rounds": max_rounds}
     batch = Batch(mdp, deltas, runs, seed, algorithm, chunk_size=chunk_size, **limits)
     refuse_hopeless(mdp, deltas, algorithm, **limits)
-    variables = {name: dims for name, (dims, _) in SCHEMA.items() if details or name in VARIABLES}
-    check_result_size(batch.size * (40 + 4 * mdp.num_states + 9 * details * mdp.rewards.size))
+    variables = {name: dimensions(name, mdp.horizon) for name in (SCHEMA if details else VARIABLES)}
+    steps = mdp.horizon or 1
+    each = 40 + 4 * steps * mdp.num_states + (8 + steps) * details * mdp.rewards.size
+    check_result_size(batch.size * each)
     columns: dict[str, np.ndarray] = {}
     with progress_bar(batch.size, "runs", progress) as bar:
         for entries, result in in_parallel(

@@ -7,6 +7,7 @@ import xarray as xr
 from jax import Array
 
 from ..algorithms.baselines import NeverStopping
+from ..algorithms.component import Objective
 from ..algorithms.composing import Compose, RuleBased
 from ..algorithms.protocol import Algorithm, Decision, as_algorithm
 from ..algorithms.rules import SamplingRule
@@ -38,6 +39,14 @@ class Unstopped(Algorithm):
     @property
     def joint_rewards(self) -> bool:
         return self.algorithm.joint_rewards
+
+    @property
+    def needs_discount(self) -> bool:
+        return self.algorithm.needs_discount
+
+    @property
+    def objective(self) -> Objective:
+        return self.algorithm.objective
 
     def for_instance(self, mdp: MDP) -> Self:
         return type(self)(self.algorithm.for_instance(mdp))

@@ -8,10 +8,12 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 import klbts_jax as kb
+from klbts_jax.algorithms.component import Objective
 from klbts_jax.mdp.dynamics import dynamics
 from klbts_jax.mdp.evaluation import evaluate_policy
-from klbts_jax.mdp.solution import policy_iteration, policy_losses
+from klbts_jax.mdp.solution import policy_iteration
 from klbts_jax.numerics.iterative import Effort
+from klbts_jax.simulation.truth import judge
 
 # Every model has this shape, so that few functions are compiled.
 SIDE, ACTIONS, SLOTS = 20, 4, 3
@@ -242,7 +244,7 @@ def test_the_loss_of_any_policy_is_that_of_sparse_lu(model):
     best = kb.solve(mdp)
     policies = np.random.default_rng(1).integers(ACTIONS, size=(STATES, 2), dtype="int32")
     losses = [(best.values - exact_values(mdp, policy)).max() for policy in policies.T]
-    np.testing.assert_allclose(policy_losses(mdp, best.gaps, policies), losses, rtol=1e-9)
+    np.testing.assert_allclose(judge(mdp, best, Objective(), 0.0, policies)[0], losses, rtol=1e-9)
 
 
 def warm(mdp, start):

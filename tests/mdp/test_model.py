@@ -47,8 +47,8 @@ def test_a_bad_row_is_named(row, cause):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"discount": 1}, "discount must be at least 0 and below 1"),
-        ({"discount": -0.1}, "discount must be at least 0 and below 1"),
+        ({"discount": 1}, "a discount of 1 needs terminal states or a horizon"),
+        ({"discount": -0.1}, "discount must be at least 0 and at most 1"),
         ({"discount": np.nan}, "discount"),
         ({"discount": "0.9"}, "discount"),
         ({"discount": [0.5, 0.9]}, "discount must be one number"),

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ...errors import InputError, as_count, as_delta, as_floats, as_number
-from ...mdp.model import MDP, single
+from ...mdp.model import MDP, discounted
 from ...numerics.precision import is_traced
 from ...progress import counted
 from ..explicit.hardness import as_allocation, upper_bound
@@ -95,7 +95,7 @@ def lower_bound(mdp: MDP, delta: float) -> Any:
 
 
 def _bracket(mdp: MDP, allocation: Any, tolerance: float, rounds: int) -> CharacteristicTime:
-    single(mdp)
+    discounted(mdp, "the characteristic time T*")
     weights = None if allocation is None else as_allocation(mdp, allocation).ravel()
     reason: str | None
     with jax.enable_x64():

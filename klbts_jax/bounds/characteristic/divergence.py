@@ -9,7 +9,7 @@ from jax import Array
 from ...errors import InputError
 from ...mdp.dynamics import dynamics
 from ...mdp.evaluation import evaluate_closely
-from ...mdp.model import MDP, Outcomes, single
+from ...mdp.model import MDP, Outcomes, discounted, single
 from ...mdp.solution import optimum
 from ...numerics.precision import precisely
 
@@ -34,7 +34,9 @@ def is_alternative(mdp: MDP, other: MDP) -> Array:
     >>> bool(is_alternative(bandit, bandit.replace(rewards=[[0.5, 0.4]])))
     True
     """
-    return precisely(_is_alternative, *_comparable(mdp, other))
+    return precisely(
+        _is_alternative, *(discounted(x, "is_alternative") for x in _comparable(mdp, other))
+    )
 
 
 def kl_terms(p: Any, q: Any, xp: Any = jnp) -> Any:

@@ -14,7 +14,7 @@ from ...errors import InputError, as_number
 from ...mdp.checks import Names, as_array, refuse
 from ...mdp.dynamics import Dynamics, dynamics
 from ...mdp.evaluation import Evaluation
-from ...mdp.model import MDP, single
+from ...mdp.model import MDP, discounted
 from ...mdp.problem import reward_width
 from ...mdp.solution import optimum
 from ...numerics.precision import is_traced, precisely
@@ -94,7 +94,9 @@ def hardness_terms(
 
 def hardness(mdp: MDP) -> Hardness:
     """T1 to T4 and Δ_min of `mdp`. With tied optimal actions Δ_min is 0 and T3 is infinite."""
-    return precisely(lambda plain: unfloored(floored_hardness(plain)), single(mdp))
+    return precisely(
+        lambda plain: unfloored(floored_hardness(plain)), discounted(mdp, "the bound U")
+    )
 
 
 def upper_bound(mdp: MDP, allocation: Any = None) -> Array:
@@ -108,7 +110,8 @@ def upper_bound(mdp: MDP, allocation: Any = None) -> Array:
     >>> float(upper_bound(MDP([[[1.0], [1.0]]], [[0.0, 1.0]], discount=0.0)).round(3))
     8.0
     """
-    plain, weights = single(mdp), None if allocation is None else as_allocation(mdp, allocation)
+    plain = discounted(mdp, "the bound U")
+    weights = None if allocation is None else as_allocation(mdp, allocation)
     return precisely(_upper_bound, plain, weights)
 
 
@@ -121,18 +124,22 @@ def smooth_upper_bound(mdp: MDP, allocation: Any = None, error: Any = 0.1) -> Ar
     """
     if not is_traced(error) and not 0 < as_number("error", error) < np.inf:
         raise InputError(f"error must be positive and finite, not {error}")
-    plain, weights = single(mdp), None if allocation is None else as_allocation(mdp, allocation)
+    plain = discounted(mdp, "the bound U")
+    weights = None if allocation is None else as_allocation(mdp, allocation)
     return precisely(_upper_bound, plain, weights, smooth_extrema(mdp.rewards.size, error))
 
 
 def optimal_allocation(mdp: MDP) -> Array:
     """ω̄ [S,A], the allocation that minimises U(φ,ω)."""
-    return precisely(_optimal_allocation, single(mdp))
+    return precisely(_optimal_allocation, discounted(mdp, "the bound U"))
 
 
 def minimax_rate(mdp: MDP) -> Array:
     """SA / (Δ_min² (1−γ)³), with SA the number of pairs that must be learnt."""
-    return precisely(lambda plain: minimax_rate_of(plain, floored_hardness(plain)), single(mdp))
+    return precisely(
+        lambda plain: minimax_rate_of(plain, floored_hardness(plain)),
+        discounted(mdp, "the minimax rate"),
+    )
 
 
 def as_allocation(mdp: MDP, allocation: Any) -> Any:

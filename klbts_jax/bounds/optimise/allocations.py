@@ -13,7 +13,7 @@ from scipy.sparse import csgraph
 
 from ...errors import InputError, as_floats
 from ...mdp.checks import MAX_ENTRIES, refuse
-from ...mdp.model import MDP, single
+from ...mdp.model import MDP, discounted
 from ...mdp.problem import sampled_pairs
 from ...mdp.rows import LARGEST_DIRECT, Rows
 from ..explicit.extrema import Extrema
@@ -75,7 +75,7 @@ def optimize_allocation(
     >>> optimize_allocation(bandit, costs=[[1, 9]]).allocation.round(2).tolist()
     [[0.75, 0.25]]
     """
-    plain = single(mdp)
+    plain = discounted(mdp, "the bound U")
     sampled = np.asarray(sampled_pairs(mdp.available, mdp.terminal))
     prices = np.ones(sampled.shape) if costs is None else as_floats("costs", costs)
     if prices.shape != sampled.shape:

@@ -11,7 +11,7 @@ from jax import Array
 
 from ...errors import InputError, as_number
 from ...mdp.dynamics import dynamics
-from ...mdp.model import MDP, single
+from ...mdp.model import MDP, discounted
 from ...mdp.problem import reward_width, sampled_pairs
 from ...mdp.solution import evaluate_policy, optimum
 from ..explicit.extrema import Extrema
@@ -63,7 +63,7 @@ def easiest_mdp(
 
 
 def _search(mdp: MDP, radius: float, optimizer: Any, steps: int, hardest: bool) -> Neighbour:
-    centre = jax.tree.map(np.float64, single(mdp))
+    centre = jax.tree.map(np.float64, discounted(mdp, "the bound U"))
     centre = centre if mdp.outcomes else centre.dense()
     if not 0 <= as_number("radius", radius) <= 1:
         raise InputError(f"radius must lie between 0 and 1, not {radius}")

@@ -1,0 +1,70 @@
+"""What only the true model can say of a run: its policy's loss, and whether a tie holds it up."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ..algorithms.component import Objective
+from ..mdp.dynamics import Dynamics, dynamics
+from ..mdp.endings import closure
+from ..mdp.episodes import by_discount, evaluate_episode, total_over_steps
+from ..mdp.evaluation import evaluate_policy
+from ..mdp.model import MDP
+from ..mdp.rows import pick
+from ..mdp.solution import Solution
+from ..numerics.lockstep import across_runs
+
+
+@partial(jax.jit, static_argnums=2)
+def judge(
+    mdp: MDP, best: Solution, objective: Objective, tolerance: Any, policies: Array
+) -> tuple[Array, Array]:
+    """The loss [R] of each of the `policies` [...,S,R], and whether it is within `tolerance`."""
+    model, gaps = dynamics(mdp), jnp.where(jnp.isinf(best.gaps), 0, best.gaps)
+    optimal = best.values[0] if mdp.horizon else best.values
+
+    def discounted(paid: Dynamics, policy: Array) -> Array:
+        regret = evaluate_policy(paid, policy)
+        return regret.relative + regret.gain * paid.effective_horizon
+
+    def losses(policy: Array) -> Array:
+        # The loss is the value of being paid one's gaps, which is 0 unless one of them is met.
+        if mdp.horizon:
+            return total_over_steps(model, policy, jax.vmap(pick)(gaps, policy))
+        found = by_discount(
+            mdp.episodic,
+            model._replace(rewards=gaps),
+            lambda paid: evaluate_episode(paid, policy).relative,
+            lambda paid: discounted(paid, policy),
+        )
+        if objective == Objective():
+            return found
+        return jnp.where(_leads_to(model, policy, pick(gaps, policy) > 0), found, 0)
+
+    def one(policy: Array) -> tuple[Array, Array]:
+        loss, value = losses(policy), optimal
+        if objective.loss == "start":
+            loss, value = (mdp.start * loss).sum(), (mdp.start * value).sum()
+        return loss.max(), (loss <= tolerance * (abs(value) if objective.relative else 1)).all()
+
+    return across_runs(one)(policies)
+
+
+@partial(jax.jit, static_argnums=2)
+def is_tied(mdp: MDP, best: Solution, objective: Objective) -> Array:
+    """Whether the optimal policy can meet a tie, from where the `objective` takes the loss."""
+    tied = best.ties.any(-1)
+    if mdp.horizon:
+        tied = total_over_steps(dynamics(mdp), best.policy, tied.astype(float)) > 0
+    elif objective.loss == "start":
+        tied = _leads_to(dynamics(mdp), best.policy, tied)
+    return (tied & (mdp.start > 0) if objective.loss == "start" else tied).any()
+
+
+def _leads_to(model: Dynamics, policy: Array, states: Array) -> Array:
+    """[S] mask of the states whose value under `policy` depends on one of `states`."""
+    rows = model.rows.of(policy)
+    return closure(lambda found: model.discount * rows.expected(found) > 0, states)
