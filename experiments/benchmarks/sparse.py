@@ -134,10 +134,10 @@ def _compare(model: Callable[..., Lists], lists: Lists, discount: float) -> dict
     # On a garnet the LU factors fill in, and a single one, which cannot be cut off, takes minutes.
     for method in ("mpi", "vi") if model is garnet else ("mpi", "pi", "vi"):
         for _ in range(repeats):
-            taken = _within(1.5 * theirs, partial(peer.solve, method, **options))
+            taken = _within(max(theirs, 1), partial(peer.solve, method, **options))
             if taken < theirs:
                 fastest, theirs = method, taken
-            if taken > 1:
+            if taken > 1.5 * theirs:
                 break
     return {
         "model": model.__name__.replace("_", "-"),
@@ -184,16 +184,15 @@ def gradient(model: Callable[..., Lists], discount: float) -> dict:
 
 
 def round_seconds(states: int) -> float:
-    """The mean time of rounds 6 to 25 of one run."""
+    """The mean time of a round after the second, in one run that spends 2^52 samples."""
     mdp = _garnet(states, 3, 0.9)
 
-    def run(rounds: int) -> None:
-        results = kb.simulate(mdp, 0.1, 1, max_samples=2**52, max_rounds=rounds, progress=False)
-        if results.rounds.item() != rounds:
-            raise RuntimeError(f"the run ended before round {rounds}")
+    def run(limit: int) -> int:
+        results = kb.simulate(mdp, 0.1, 1, max_samples=2**52, max_rounds=limit, progress=False)
+        return results.rounds.item()
 
-    short, long = (first_and_warm(partial(run, rounds))["seconds"] for rounds in (5, 25))
-    return (long - short) / 20
+    short, long = (first_and_warm(partial(run, limit), 3)["seconds"] for limit in (2, 100))
+    return (long - short) / (run(100) - 2)
 
 
 def measure() -> list[dict]:
