@@ -42,12 +42,17 @@ def torus(rng: np.random.Generator, states: int) -> Lists:
     return *_grid(states, "wrap"), rng.random((states, 4))
 
 
-def gridworld(rng: np.random.Generator, states: int) -> Lists:
+def gridworld(rng: np.random.Generator, states: int, goal: Any = None) -> Lists:
     """One absorbing goal pays 1."""
     (rows, targets), rewards = _grid(states, "clip"), np.zeros((states, 4))
-    goal = rng.integers(states)
+    goal = rng.integers(states) if goal is None else goal
     targets[goal], rewards[goal] = goal, 1
     return rows, targets, rewards
+
+
+def corner_gridworld(rng: np.random.Generator, states: int) -> Lists:
+    """The first action leads towards this goal, which suits solvers that break ties that way."""
+    return gridworld(rng, states, states - 1)
 
 
 def _line(states: int, actions: int) -> np.ndarray:
@@ -74,7 +79,15 @@ def riverswim(_: np.random.Generator, states: int) -> Lists:
     return rows, _line(states, 2), rewards
 
 
-MODELS: list[Callable[..., Lists]] = [garnet, torus, gridworld, birth_death, queue, riverswim]
+MODELS: list[Callable[..., Lists]] = [
+    garnet,
+    torus,
+    gridworld,
+    corner_gridworld,
+    birth_death,
+    queue,
+    riverswim,
+]
 CASES = [(model, 40_000, (0.95, 0.99, 0.999)) for model in MODELS] + [
     (garnet, 10**6, (0.95, 0.999)),
     (torus, 10**6, (0.95,)),
