@@ -23,6 +23,12 @@ from .threads import default_threads
 from .truth import judge
 
 MAX_RESULT_BYTES = 2**34
+_COMPILER_OPTIONS: dict[str, Any] = {
+    # Chunks keep the cores busy. Splitting a small kernel between them only makes it wait.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    # By default XLA uses half of an AVX-512 register.
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 
 def as_runs_and_seed(runs: Any, seed: Any) -> tuple[int, int]:
@@ -116,9 +122,7 @@ def _chunk(devices: tuple[Any, ...], trace: int) -> Callable[..., Run]:
         task = task._replace(problem=problem, budget=budget, key=key)
         return run_together(Inputs(source, task, jnp.where(used, status, Status.INVALID)), trace)
 
-    # Chunks keep the cores busy. Splitting a small kernel between them only makes it wait.
-    unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-    compiled = functools.partial(jax.jit, compiler_options=unsplit)
+    compiled = functools.partial(jax.jit, compiler_options=_COMPILER_OPTIONS)
     if len(devices) == 1:
         return compiled(chunk)
 
