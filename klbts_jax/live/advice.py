@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from ..mdp.estimate import Estimate
-from ..mdp.evaluation import evaluate_policy
 from ..mdp.model import MDP
 from ..mdp.problem import Problem
 from ..mdp.rows import pick
@@ -51,11 +50,11 @@ class Adviser:
         self._say("doubt", partly if self._job.variation.shown.any() else f"so far {SAY_WHICH}")
 
     def look(self, policy: Any) -> None:
-        """Check a job whose round has just begun, with its recommendation [S]."""
+        """Check a job whose round has just begun, with its recommendation."""
         job = self._job
         if job.samples >= self._due and job.ledger.visits[job.setting.problem.sampled].all():
             self._due = 1.5 * job.samples
-            for look in self._penalty, self._slowness, self._tie:
+            for look in self._penalty, self._slowness, self._tie, self._loop:
                 if not self._said & {look.__name__, "_penalty"}:
                     with jax.enable_x64():
                         self._say(look.__name__, look(policy))
@@ -70,8 +69,8 @@ class Adviser:
         low, high = setting.problem.reward_range
         if low > -_LEAST_PENALTY * max(high, epsilon, 1):
             return None
-        leaves, (kind, _) = _fitted(setting.problem, self._job.statistics()).tree_flatten()
-        named = MDP.tree_unflatten((kind, setting.names), jax.device_get(leaves))
+        named = jax.device_get(_fitted(setting.problem, self._job.statistics()))
+        named.names = setting.names
         return penalty(named, epsilon, "available=, and start anew with a tight reward_range")
 
     def _slowness(self, policy: Any) -> str | None:
@@ -86,18 +85,26 @@ class Adviser:
             "would take hours or more: use tracking='rounds', as algorithm='klbts' does"
         )
 
+    def _loop(self, policy: Any) -> str | None:
+        looping = self._job.looping(_TIE_VISITS)
+        return looping and (
+            f"{looping} leads to a loop with no way out in {_TIE_VISITS:,} samples of each pair. "
+            "If some policy never ends, nor may this job: give a discount below 1 or a horizon"
+        )
+
     def _tie(self, policy: Any) -> str | None:
-        job, states = self._job, np.arange(len(policy))
+        job, steps = self._job, np.atleast_2d(policy)[..., None]
         if job.budget is not None or job.in_doubt or job.algorithm.stops_on_ties:
             return None
-        least = np.minimum(job.ledger.visits, job.ledger.visits[states, policy, None])
-        least[states, policy] = 0
+        visits = job.ledger.visits[None]
+        least = np.minimum(visits, np.take_along_axis(visits, steps, 2))
+        np.put_along_axis(least, steps, 0, 2)
         if least.max() < _TIE_VISITS:
             return None
         # A real gap grows as √n standard errors, and a tie stays within 3.
         gaps = np.asarray(_standard_gaps(job.setting.problem, job.statistics(), policy))
         close = least * (least >= _TIE_VISITS) * (gaps <= (least / _TIE_VISITS).clip(max=9) ** 0.5)
-        if not close.any():
+        if not (close := close.max(0)).any():
             return None
         return (
             f"{job.setting.describe(int(close.argmax()))} may tie with the best action there: "
@@ -113,11 +120,19 @@ def _fitted(problem: Problem, statistics: Statistics) -> MDP:
 
 @jax.jit
 def _standard_gaps(problem: Problem, statistics: Statistics, policy: Array) -> Array:
-    """Each action's gap [S,A], in the standard errors from its samples and the policy's there."""
-    model, visits = statistics.model(problem), statistics.visits.clip(1)
-    values = evaluate_policy(model, policy)
-    later = model.discount * values.relative
-    surprise = model.rows.at_next(later) - model.expected(later)[..., None]
-    squares = statistics.squared_rewards + 2 * (statistics.arrival_rewards * surprise).sum(-1)
-    variances = (squares / visits - model.rewards**2 + model.variance(later)).clip(0) / visits
-    return values.gaps / (jnp.sqrt(variances + pick(variances, policy)[:, None]) + 1e-9)
+    """Each action's gap [...,S,A], in the standard errors from its samples and the policy's."""
+    estimate = Estimate(problem, statistics, policy)
+    model, visits, best = estimate.model, estimate.visits, estimate.best
+
+    def standard(policy: Array, values: Array, gaps: Array) -> Array:
+        later = model.discount * values
+        surprise = model.rows.at_next(later) - model.expected(later)[..., None]
+        squares = statistics.squared_rewards + 2 * (statistics.arrival_rewards * surprise).sum(-1)
+        variances = (squares / visits - model.rewards**2 + model.variance(later)).clip(0) / visits
+        gaps = abs(gaps - pick(gaps, policy)[:, None])
+        return gaps / (jnp.sqrt(variances + pick(variances, policy)[:, None]) + 1e-9)
+
+    if not problem.horizon:
+        return standard(policy, best.relative, best.gaps)
+    later = jnp.pad(best.relative[1:], ((0, 1), (0, 0)))
+    return jax.lax.map(lambda step: standard(*step), (policy, later, best.gaps))

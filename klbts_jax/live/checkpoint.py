@@ -16,7 +16,7 @@ from .batch import Batch
 from .engine import Engine
 from .storage import Saved
 
-_FIXED = "discount", "delta", "reward_range", "state_names", "action_names"
+_FIXED = "discount", "start", "horizon", "delta", "reward_range", "state_names", "action_names"
 # A job remembers its first and its latest saves. One that it has forgotten is not replaced.
 _FIRST_SAVES, _LATEST_SAVES = 16, 240
 
@@ -40,6 +40,9 @@ def as_saved(engine: Engine, batch: Batch, saves: list[str]) -> Saved:
         "algorithm": algorithm_name(engine.algorithm),
         "epsilon": float(engine.algorithm.tolerance),
         "discount": float(problem.discount),
+        "start": None if problem.start is None else problem.start.tolist(),
+        "horizon": problem.horizon,
+        "objective": engine.algorithm.objective._asdict(),
         "delta": delta,
         "reward_range": problem.reward_range.tolist(),
         "max_samples": engine.budget,
@@ -72,8 +75,9 @@ def take_samples(engine: Engine, saved: Saved) -> Batch:
 
 
 def check_same_job(path: Path, theirs: Saved, ours: Saved) -> None:
-    """Only ε, the budget and the declarations may differ."""
-    same = {name: np.array_equal(theirs.header.get(name, ()), ours.header[name]) for name in _FIXED}
+    """Only ε, what it applies to, the budget and the declarations may differ."""
+    stated = {"start": None, "horizon": None} | theirs.header
+    same = {name: np.array_equal(stated.get(name, ()), ours.header[name]) for name in _FIXED}
     same["available"] = np.array_equal(theirs.available, ours.available)
     same["terminal"] = np.array_equal(theirs.terminal, ours.terminal)
     # Version 1 called every algorithm of the user's own "other".

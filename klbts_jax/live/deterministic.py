@@ -5,8 +5,9 @@ from typing import Any
 from jax import Array
 
 from ..algorithms.protocol import Algorithm, Decision
+from ..mdp.estimate import fitted_optimum
 from ..mdp.problem import Problem
-from ..mdp.solution import first_guess, policy_iteration
+from ..mdp.solution import first_guess
 from ..mdp.statistics import Statistics
 
 
@@ -18,8 +19,9 @@ class OneOfEach(Algorithm):
 
     def step(self, problem: Problem, state: Any, statistics: Statistics) -> tuple[Any, Decision]:
         model = statistics.model(problem)
-        best = policy_iteration(model, first_guess(model))
+        best = fitted_optimum(problem, model, statistics.visits, first_guess(model))
         request = self.init(problem)[1] * (statistics.visits == 0)
         # On a large model the solver's work is capped, and `rounding` then covers what it left.
         solved = best.rounding <= 1e-12 * model.effective_horizon
-        return state, Decision(best.policy, solved & ~request.any(), request)
+        stop = solved & ~request.any()
+        return state, Decision(best.policy, stop, request, contenders=best.rivals(model) & ~stop)

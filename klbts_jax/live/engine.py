@@ -8,6 +8,7 @@ import numpy as np
 
 from ..algorithms.protocol import Algorithm
 from ..errors import InputError
+from ..mdp.endings import NEVER_ENDS, endless_pairs
 from ..mdp.known import Known
 from ..mdp.ledger import Ledger, Samples
 from ..mdp.statistics import Statistics
@@ -61,8 +62,11 @@ class Engine:
     @property
     def fault(self) -> str | None:
         """What rules out any certificate, however many samples follow."""
-        if self.spoilt or not self.known.deterministic or self.variation.changed is None:
+        if self.spoilt or not self.known.deterministic:
             return self.spoilt
+        if self.variation.changed is None:
+            looping = self.looping(1)
+            return looping and f"{looping}: {NEVER_ENDS}"
         return (
             f"{self.setting.describe(self.variation.changed)} has given two outcomes, which "
             "contradicts Known(deterministic=True): go on with known=kb.Known(deterministic=False)"
@@ -73,6 +77,14 @@ class Engine:
         """Whether a certificate would now rest on samples that may not be independent."""
         declared = self.known.deterministic is not None and self.variation.changed is None
         return bool(self.fault or (self._has_choice and not (declared or self.variation.fresh)))
+
+    def looping(self, visits: int) -> str | None:
+        """At γ = 1, a pair from which pairs of so many `visits` have shown no way to the end."""
+        if not (self.setting.problem.episodic and self.ledger.visits[self._sampled].all()):
+            return None
+        rows = self.ledger.statistics().counts
+        endless = endless_pairs(rows, self._sampled & (self.ledger.visits >= visits))
+        return self.setting.describe(int(endless.argmax())) if endless.any() else None
 
     def memory(self) -> list[np.ndarray]:
         """The algorithm's `Rounds.memory`. No two steps in a row are taken on the same samples."""
@@ -127,7 +139,7 @@ class Engine:
         run = report(found._replace(status=self.status()), self.ledger.visits)
         if not self.in_doubt:
             return run
-        others = self._sampled & (np.arange(self.setting.shape[1]) != run.policy[:, None])
+        others = self._sampled & (np.arange(self.setting.shape[1]) != run.policy[..., None])
         return run._replace(loss_bound=self.setting.problem.largest_loss, contenders=others)
 
     def remaining(self) -> float:

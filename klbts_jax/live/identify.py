@@ -62,8 +62,8 @@ def identify(
         seed: for the keys of a JAX simulator, and of an algorithm that draws any.
         checkpoint: a file that the job is saved to as it goes, and resumed from if it exists.
         job: an `Identifier` to go on with, in place of the arguments that describe one.
-        settings: `algorithm`, `reward_range`, `available`, `terminal`, `max_samples`,
-            `state_names` and `action_names`, as for `Identifier`.
+        settings: `start`, `horizon`, `algorithm`, `reward_range`, `available`, `terminal`,
+            `max_samples`, `state_names` and `action_names`, as for `Identifier`.
 
     Raises:
         SimulatorError, Interrupted: each carries the `job` to resume.

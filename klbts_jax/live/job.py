@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..algorithms.component import Objective
 from ..algorithms.composing import Compose, RuleBased
-from ..algorithms.klbts import KLBTS
+from ..algorithms.names import named_algorithm
 from ..algorithms.protocol import Algorithm
 from ..algorithms.residual import ResidualStopping, ResidualTS, as_epsilon
 from ..errors import InputError, as_count
@@ -48,6 +49,7 @@ class Identifier:
     Args:
         num_states, num_actions, discount: the shape of the MDP, and γ.
         delta, epsilon: the policy is within ε of optimal with probability 1 − δ.
+        start, horizon: as for `MDP`. With a start, the default algorithm takes the loss there.
         algorithm: `ResidualTS(epsilon)` by default, or any `Algorithm` but an oracle, or a name.
         reward_range: (lowest, highest) reward that the simulator can ever pay.
         available, terminal, state_names, action_names: as for `MDP`.
@@ -76,6 +78,8 @@ class Identifier:
         delta: float,
         epsilon: float = 0.0,
         *,
+        start: Any = None,
+        horizon: int | None = None,
         algorithm: Algorithm | str | None = None,
         reward_range: Any = (0.0, 1.0),
         available: Any = None,
@@ -87,8 +91,8 @@ class Identifier:
         seed: int = 0,
     ) -> None:
         given = reward_range, available, terminal, (state_names, action_names)
-        setting = as_setting(num_states, num_actions, discount, delta, *given)
-        algorithm = as_live_algorithm(algorithm, as_epsilon(epsilon))
+        setting = as_setting(num_states, num_actions, discount, delta, *given, start, horizon)
+        algorithm = as_live_algorithm(algorithm, as_epsilon(epsilon), setting.problem)
         self._engine = Engine(setting, algorithm, as_seed(seed))
         self._batch = Batch(setting.problem.available.size)
         self._width = 1  # the `max_batch` of the last `ask`
@@ -214,7 +218,9 @@ class Identifier:
             settled=run.settled,
             contenders=np.array(run.contenders),
             visits=run.visits,
-            actions={s: actions[a] for s, a in zip(states, run.policy.tolist(), strict=True)},
+            actions=dict(
+                zip(states, np.array(actions, object)[run.policy.T].tolist(), strict=True)
+            ),
             job=self,
         )
 
@@ -234,10 +240,13 @@ class Identifier:
         try:
             if algorithm is None and used not in ("klbts", "residual"):
                 raise InputError(f"pass the algorithm that it used ({used}) as `algorithm`")
+            objective = Objective(**header.get("objective", {}))
             names = "reward_range", "max_samples", "state_names", "action_names"
             job = cls(
                 *(*saved.available.shape, header["discount"], header["delta"], header["epsilon"]),
-                algorithm=algorithm or (KLBTS() if used == "klbts" else None),
+                start=header.get("start"),
+                horizon=header.get("horizon"),
+                algorithm=algorithm or named_algorithm(str(used), header["epsilon"], objective),
                 available=saved.available,
                 terminal=saved.terminal,
                 known=Known(header["deterministic"]),

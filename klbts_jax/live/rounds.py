@@ -5,16 +5,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..algorithms.component import Objective
 from ..algorithms.composing import Compose, RuleBased
 from ..algorithms.names import named_algorithm
 from ..algorithms.protocol import Algorithm, as_algorithm
-from ..algorithms.residual import ResidualTS
 from ..errors import InputError
 from ..mdp.problem import Problem
 from ..mdp.statistics import Statistics
 from ..numerics.precision import count_limit
 from ..simulation.forecast import carry_on, stopping_time
-from ..simulation.round import Round, as_task, opening
+from ..simulation.round import Round, as_task, check_fit, opening
 from ..simulation.status import Status
 
 _MOST_FORECAST_ROUNDS = 100
@@ -85,12 +85,14 @@ def is_singly(algorithm: Algorithm) -> bool:
     return isinstance(algorithm, RuleBased) and algorithm.parts()[2] != "rounds"
 
 
-def as_live_algorithm(algorithm: Any, epsilon: float) -> Algorithm:
-    """The algorithm, or one's name, checked against ε."""
-    if algorithm is None:
-        return ResidualTS(epsilon)
-    named = isinstance(algorithm, str)
-    algorithm = named_algorithm(algorithm, epsilon) if named else as_algorithm(algorithm)
+def as_live_algorithm(algorithm: Any, epsilon: float, problem: Problem) -> Algorithm:
+    """The algorithm, checked against ε. One given by name takes the loss at the start, if any."""
+    if isinstance(algorithm, str | None):
+        objective = Objective("worst" if problem.start is None else "start")
+        algorithm = named_algorithm(
+            "residual" if algorithm is None else algorithm, epsilon, objective
+        )
+    check_fit(problem, as_algorithm(algorithm))
     if epsilon not in (0, algorithm.tolerance):
         raise InputError(
             f"epsilon is {epsilon:g}, but the algorithm's is {algorithm.tolerance:g}: "

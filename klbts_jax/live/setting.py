@@ -104,17 +104,21 @@ def as_setting(
     available: Any,
     terminal: Any,
     labels: tuple[Any, Any],
+    start: Any = None,
+    horizon: Any = None,
 ) -> Setting:
     """The checked setting. With terminal states the range widens to hold the 0 that they pay."""
     states, actions = as_count("num_states", num_states), as_count("num_actions", num_actions)
     checks.check_size(states, actions, 1)
+    horizon = checks.as_horizon(horizon, (states, actions))
     discount, available, terminal, names = as_structure(
-        (states, actions), discount, available, terminal, labels
+        (states, actions), discount, available, terminal, labels, horizon=horizon
     )
     ends = checks.as_reward_range(reward_range)
     if terminal.any():
         ends = np.array([min(ends[0], 0.0), max(ends[1], 0.0)])
-    problem = as_problem(np.float64(discount), available, terminal, ends, delta)
+    start = checks.as_start(start, names, states)
+    problem = as_problem(np.float64(discount), available, terminal, ends, delta, start, horizon)
     return Setting(problem, as_delta(delta), names)
 
 

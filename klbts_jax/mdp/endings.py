@@ -10,6 +10,8 @@ from jax import Array, lax
 from ..numerics.precision import is_traced
 from .rows import Rows
 
+NEVER_ENDS = "some policy never ends from here, so give a discount below 1 or a horizon"
+
 
 def closure(joins: Callable[[Array], Array], states: Array) -> Array:
     """The mask `states` [S], grown until `joins`, given it as floats, adds no more."""

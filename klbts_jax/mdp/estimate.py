@@ -20,6 +20,18 @@ from .statistics import Statistics
 T = TypeVar("T")
 
 
+def fitted_optimum(problem: Problem, model: Dynamics, visits: Array, start: Array) -> Evaluation:
+    """The optimal policy of the empirical `model`, found from the policy `start`."""
+    if problem.horizon:
+        return backward_induction(model, problem.horizon)
+
+    def episodic(model: Dynamics) -> Evaluation:
+        model = made_to_end(model, visits, rescaled(0.0, problem.reward_range))
+        return policy_iteration(model, start, evaluate_episode)
+
+    return by_discount(problem.episodic, model, episodic, lambda x: policy_iteration(x, start))
+
+
 class Estimate:
     """What one run knows in one round. Rewards are in [0,1], except in `mdp`.
 
@@ -36,26 +48,13 @@ class Estimate:
         self.problem, self.statistics = problem, statistics
         self.visits = jnp.maximum(statistics.visits.astype(float), 1)
         self.model = statistics.model(problem)
-        best = self._optimum(start)
+        best = fitted_optimum(problem, self.model, statistics.visits, start)
         rounding = best.rounding + reward_rounding(problem.reward_range)
         self.best: Evaluation = best._replace(rounding=rounding)
         self.state: Any = None
         self.slack: Any = 0.0
         self._derived: dict[Any, Any] = {}
         self._keys = itertools.count()
-
-    def _optimum(self, start: Array) -> Evaluation:
-        problem = self.problem
-        if problem.horizon:
-            return backward_induction(self.model, problem.horizon)
-
-        def episodic(model: Dynamics) -> Evaluation:
-            model = made_to_end(model, self.statistics.visits, rescaled(0.0, problem.reward_range))
-            return policy_iteration(model, start, evaluate_episode)
-
-        return by_discount(
-            problem.episodic, self.model, episodic, lambda model: policy_iteration(model, start)
-        )
 
     @property
     def key(self) -> Array:

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..numerics.precision import is_traced
 from . import arrays, checks
 from .checks import Names, as_table, refuse
-from .endings import endless_pairs
+from .endings import NEVER_ENDS, endless_pairs
 from .problem import Problem, as_structure, is_episodic, need_discount, sampled_pairs
 from .rows import Rows, is_listed
 
@@ -65,7 +65,9 @@ class MDP:
     names: Names
     start: Any  # [S] weights that sum to 1, or None
     horizon: int | None
-    episodic: bool | None  # whether γ = 1 with no horizon; None if built from a traced discount
+    episodic: bool | None  # whether γ = 1 with no horizon, or None if that is known at run time
+    # A traced γ may be 1. That is no part of the tree, whose structure tracing must not change.
+    _unsure = False
 
     def __init__(
         self,
@@ -160,7 +162,8 @@ class MDP:
             rows.shape[:2], discount, available, terminal, labels, forbidden, self.horizon
         )
         self.start = checks.as_start(start, names, states)
-        self.episodic = is_episodic(self.discount, terminal, self.horizon)
+        episodic = is_episodic(self.discount, terminal, self.horizon)
+        self.episodic, self._unsure = bool(episodic), episodic is None
         self.names, self._available, self._terminal = names, 1.0 * available, 1.0 * terminal
         used = sampled_pairs(available, terminal)[..., None]
         here, slots = np.arange(states)[:, None, None], np.arange(width)
@@ -186,14 +189,13 @@ class MDP:
             if not is_listed(states, width):
                 self._weights, self._next_states = self.rows.dense(), None
         self._outcomes = Outcomes(rows, targets, paid) if self.reward_model == "outcomes" else None
-        if self.episodic is not False:
+        if episodic is not False:
             self._check_ending(used[..., 0])
 
     def _check_ending(self, sampled: Any) -> None:
         """Refuse a model in which some policy never ends. A traced one gets the discount NaN."""
         endless = endless_pairs(self.rows, sampled & (self.discount == 1))
-        cause = "some policy never ends from here, so give a discount below 1 or a horizon"
-        refuse(endless, self.names, cause)
+        refuse(endless, self.names, NEVER_ENDS)
         if is_traced(endless):
             self.discount = jnp.where(endless.any(), jnp.nan, self.discount)
 
@@ -298,6 +300,8 @@ class MDP:
             del fields["reward_model"]
         build: Any = MDP if "transitions" in fields else MDP.from_outcomes
         mdp = build(**fields | changes)
+        if not changes.keys() & {"discount", "horizon"} and mdp._unsure:
+            mdp.episodic, mdp._unsure = self.episodic, self._unsure
         if not changes.keys() & {"transitions", "probabilities"}:
             before, after = (sampled_pairs(x.available, x.terminal) for x in (self, mdp))
             refuse(after & ~before, mdp.names, "this pair was left out, so give its transitions")
@@ -306,7 +310,7 @@ class MDP:
     def unnamed(self) -> Self:
         """The same MDP without labels. They are static, so each set of them compiles anew."""
         mdp = copy.copy(self)
-        mdp.names = Names()
+        mdp.names, mdp.episodic = Names(), None if self._unsure else self.episodic
         return mdp
 
     def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:

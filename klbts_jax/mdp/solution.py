@@ -165,6 +165,8 @@ def _solve(mdp: MDP) -> Solution:
     else:
         best = by_discount(mdp.episodic, model, _episodic_optimum, optimum)
         values = absolute_values(model, best)
+        if mdp.episodic is False:
+            values = jnp.where(model.discount == 1, jnp.nan, values)
     ties = best.ties(model)
     # The policy's own gaps and tied ones are exactly 0, but a tied gap keeps its derivative.
     gaps = jnp.where(ties, best.gaps - lax.stop_gradient(best.gaps), best.gaps)

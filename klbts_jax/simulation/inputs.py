@@ -40,7 +40,8 @@ def prepare(
         if is_traced(value) and jnp.ndim(value):
             raise InputError(f"{name} must be one number: map over several with jax.vmap")
     known = mdp.discount, mdp.available, mdp.terminal, mdp.reward_range
-    problem = as_problem(*known, delta, mdp.start, mdp.horizon)._replace(episodic=mdp.episodic)
+    problem = as_problem(*known, delta, mdp.start, mdp.horizon)
+    problem = problem._replace(episodic=unnamed.episodic)
     check_fit(problem, algorithm)
     algorithm = algorithm.for_instance(mdp)
     task = as_task(problem, algorithm, max_samples)

@@ -68,6 +68,14 @@ def test_a_batch_may_mix_a_discount_of_1_with_others():
         kb.stack([mdps[0], mdps[0].replace(horizon=2)])
 
 
+def test_a_traced_model_keeps_its_discount_of_1_or_gives_nan():
+    mdp, solve = episodic.model(), jax.jit(kb.solve)
+    changed = jax.jit(lambda x: x.replace(rewards=x.rewards / 2))(mdp)
+    np.testing.assert_allclose(solve(changed).values, solve(mdp).values / 2, atol=1e-6)
+    # Outside its trace, a model built from a traced discount counts as discounted.
+    assert np.isnan(solve(jax.jit(lambda x: mdp.replace(discount=x))(1.0)).values).all()
+
+
 def test_endless_pairs_are_those_that_some_policy_never_ends_from():
     rng, sampled = np.random.default_rng(0), np.tile((np.arange(5) > 0)[:, None], 2)
     traced, seen = jax.jit(endless_pairs), set()
