@@ -16,7 +16,8 @@ from .batch import Batch
 from .engine import Engine
 from .storage import Saved
 
-_FIXED = "discount", "start", "horizon", "delta", "reward_range", "state_names", "action_names"
+_NAMES = "states", "actions", "state_names", "action_names"
+_FIXED = "discount", "start", "horizon", "delta", "reward_range", *_NAMES
 # A job remembers its first and its latest saves. One that it has forgotten is not replaced.
 _FIRST_SAVES, _LATEST_SAVES = 16, 240
 
@@ -35,7 +36,7 @@ def algorithm_name(algorithm: Any) -> str:
 
 def as_saved(engine: Engine, batch: Batch, saves: list[str]) -> Saved:
     """The job as it stands, after the earlier `saves`."""
-    problem, delta, names = engine.setting
+    problem, delta, names, spaces = engine.setting[:4]
     header = {
         "algorithm": algorithm_name(engine.algorithm),
         "epsilon": float(engine.algorithm.tolerance),
@@ -48,6 +49,8 @@ def as_saved(engine: Engine, batch: Batch, saves: list[str]) -> Saved:
         "max_samples": engine.budget,
         "state_names": names.states,
         "action_names": names.actions,
+        "states": spaces[0].spellings,
+        "actions": spaces[1].spellings,
         "seed": engine.seed,
         "deterministic": engine.known.deterministic,
         "changed": engine.variation.changed,
@@ -77,6 +80,7 @@ def take_samples(engine: Engine, saved: Saved) -> Batch:
 def check_same_job(path: Path, theirs: Saved, ours: Saved) -> None:
     """Only ε, what it applies to, the budget and the declarations may differ."""
     stated = {"start": None, "horizon": None} | theirs.header
+    header: Any = theirs.header
     same = {name: np.array_equal(stated.get(name, ()), ours.header[name]) for name in _FIXED}
     same["available"] = np.array_equal(theirs.available, ours.available)
     same["terminal"] = np.array_equal(theirs.terminal, ours.terminal)

@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any
 
 from ..errors import InputError, as_count
@@ -42,6 +43,7 @@ def identify(
     *,
     kind: str = "batch",
     known: Known | None = None,
+    workers: int | Executor = 1,
     max_batch: int = DEFAULT_BATCH,
     seed: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -58,12 +60,14 @@ def identify(
         kind: "batch" for `simulator(states, actions)` on NumPy arrays, "single" for
             `simulator(state, action)`, and "jax" for `simulator(key, state, action)`.
         known: a `Known`, which says whether the simulator is deterministic.
+        workers: how many processes call the simulator, or a `concurrent.futures` executor.
+            Each task seeds NumPy's and `random`'s generators in its process anew.
         max_batch: the most samples in one call.
         seed: for the keys of a JAX simulator, and of an algorithm that draws any.
         checkpoint: a file that the job is saved to as it goes, and resumed from if it exists.
         job: an `Identifier` to go on with, in place of the arguments that describe one.
-        settings: `start`, `horizon`, `algorithm`, `reward_range`, `available`, `terminal`,
-            `max_samples`, `state_names` and `action_names`, as for `Identifier`.
+        settings: the other arguments of `Identifier`, such as `states`, `actions`, `start`,
+            `horizon`, `reward_range`, `available`, `terminal` and `max_samples`.
 
     Raises:
         SimulatorError, Interrupted: each carries the `job` to resume.
@@ -77,7 +81,6 @@ def identify(
     """
     if not callable(simulator) or kind not in KINDS:
         raise InputError(f"simulator must be a function, and kind one of {', '.join(KINDS)}")
-    driver = KINDS[kind](simulator, as_count("max_batch", max_batch), as_seed(seed))
     shape: tuple[Any, Any, Any, Any] = num_states, num_actions, discount, delta
     if job is None:
         job = Identifier(*shape, epsilon, seed=seed, **settings)
@@ -88,7 +91,12 @@ def identify(
     if known is not None:
         job.known = known
     path = None if checkpoint is None else file_path(checkpoint)
-    with contextlib.nullcontext() if path is None else locked(path):
+    driver = KINDS[kind](simulator, job.setting, as_count("max_batch", max_batch), as_seed(seed))
+    with contextlib.ExitStack() as stack:
+        if path:
+            stack.enter_context(locked(path))
+        if isinstance(workers, Executor) or as_count("workers", workers) > 1:
+            stack.enter_context(driver.spread(workers, job.setting))
         if path and path.exists():
             job.restore(path)
             if job.samples and job.done:

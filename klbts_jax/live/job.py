@@ -21,6 +21,7 @@ from ..simulation.status import Status
 from . import checkpoint, storage
 from .batch import Batch
 from .engine import Engine, first_of
+from .labels import Space, from_spellings
 from .rounds import as_live_algorithm
 from .setting import Setting, as_setting
 
@@ -49,6 +50,7 @@ class Identifier:
     Args:
         num_states, num_actions, discount: the shape of the MDP, and γ.
         delta, epsilon: the policy is within ε of optimal with probability 1 − δ.
+        states, actions: lists of any hashable values, to use in place of indices throughout.
         start, horizon: as for `MDP`. With a start, the default algorithm takes the loss there.
         algorithm: `ResidualTS(epsilon)` by default, or any `Algorithm` but an oracle, or a name.
         reward_range: (lowest, highest) reward that the simulator can ever pay.
@@ -72,12 +74,14 @@ class Identifier:
 
     def __init__(
         self,
-        num_states: int,
-        num_actions: int,
-        discount: float,
-        delta: float,
+        num_states: int | None = None,
+        num_actions: int | None = None,
+        discount: float | None = None,
+        delta: float | None = None,
         epsilon: float = 0.0,
         *,
+        states: Iterable[Any] | None = None,
+        actions: Iterable[Any] | None = None,
         start: Any = None,
         horizon: int | None = None,
         algorithm: Algorithm | str | None = None,
@@ -91,7 +95,8 @@ class Identifier:
         seed: int = 0,
     ) -> None:
         given = reward_range, available, terminal, (state_names, action_names)
-        setting = as_setting(num_states, num_actions, discount, delta, *given, start, horizon)
+        spaces = Space("state", num_states, states), Space("action", num_actions, actions)
+        setting = as_setting(spaces, discount, delta, *given, start, horizon)
         algorithm = as_live_algorithm(algorithm, as_epsilon(epsilon), setting.problem)
         self._engine = Engine(setting, algorithm, as_seed(seed))
         self._batch = Batch(setting.problem.available.size)
@@ -152,7 +157,7 @@ class Identifier:
     @property
     def outstanding(self) -> tuple[np.ndarray, np.ndarray]:
         """The states and actions that have been asked for, and neither told nor abandoned."""
-        return self.setting.spell_out(self._batch.outstanding)
+        return self.setting.labelled(self._batch.outstanding)
 
     @property
     def done(self) -> bool:
@@ -180,7 +185,7 @@ class Identifier:
         if not outstanding.any() or outstanding.sum() == self._width < size:
             np.maximum(outstanding, self._engine.request(size, size), out=outstanding)
             self._width = size
-        return self.setting.spell_out(first_of(size * (not self.done), outstanding))
+        return self.setting.labelled(first_of(size * (not self.done), outstanding))
 
     def tell(
         self, states: Any, actions: Any, rewards: Any, next_states: Any, *, asked: bool = True
@@ -190,7 +195,17 @@ class Identifier:
         Those of the batch count once it is complete. Samples from elsewhere count at once: while
         a batch is outstanding pass `asked=False`, so that they do not take its samples' places.
         """
-        samples = self.setting.check(states, actions, rewards, next_states)
+        here, taken = self.setting.spaces
+        if np.isscalar(rewards) or getattr(rewards, "shape", None) == ():
+            columns = here.index(states), taken.index(actions), rewards, here.index(next_states)
+        else:
+            columns = (
+                here.indices(states),
+                taken.indices(actions),
+                rewards,
+                here.indices(next_states),
+            )
+        samples = self.setting.check(*columns)
         if not (asked and self._batch.offer(samples)):
             self._count(samples)
         elif not self._batch.outstanding.any():
@@ -208,7 +223,7 @@ class Identifier:
     def result(self) -> Identification:
         """The policy and its certificate, from all samples but those of an incomplete batch."""
         run, setting = self._engine.report(), self.setting
-        states, actions = (x or range(n) for x, n in zip(setting.names, setting.shape, strict=True))
+        states, actions = setting.labels
         return Identification(
             policy=np.array(run.policy),
             samples=int(run.samples),
@@ -219,7 +234,7 @@ class Identifier:
             contenders=np.array(run.contenders),
             visits=run.visits,
             actions=dict(
-                zip(states, np.array(actions, object)[run.policy.T].tolist(), strict=True)
+                zip(states, np.fromiter(actions, object)[run.policy.T].tolist(), strict=True)
             ),
             job=self,
         )
@@ -233,8 +248,18 @@ class Identifier:
             self._write(target, overwrite)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], algorithm: Algorithm | None = None) -> Self:
-        """A saved job. One that used anything but ResidualTS or KLBTS needs its `algorithm`."""
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        algorithm: Algorithm | None = None,
+        *,
+        states: Iterable[Any] | None = None,
+        actions: Iterable[Any] | None = None,
+    ) -> Self:
+        """A saved job. One that used anything but ResidualTS or KLBTS needs its `algorithm`.
+
+        It needs its `states` or `actions` unless they are numbers, text, or tuples of those.
+        """
         saved = storage.read(source := storage.file_path(path))
         header, used = saved.header, saved.header.get("algorithm")
         try:
@@ -244,6 +269,8 @@ class Identifier:
             names = "reward_range", "max_samples", "state_names", "action_names"
             job = cls(
                 *(*saved.available.shape, header["discount"], header["delta"], header["epsilon"]),
+                states=from_spellings("state", header) if states is None else states,
+                actions=from_spellings("action", header) if actions is None else actions,
                 start=header.get("start"),
                 horizon=header.get("horizon"),
                 algorithm=algorithm or named_algorithm(str(used), header["epsilon"], objective),

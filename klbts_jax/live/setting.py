@@ -1,14 +1,16 @@
 """What the user knows of the MDP behind a simulator, and checks of its samples."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, as_count, as_delta, as_floats
+from ..errors import InputError, as_delta, as_floats
 from ..mdp import checks
 from ..mdp.checks import Names
 from ..mdp.ledger import Samples
 from ..mdp.problem import Problem, as_problem, as_structure, rescaled
+from .labels import Space, Spaces
 
 _WIDE_RANGE = 1e9
 _BLURRED = (
@@ -29,20 +31,32 @@ class Setting(NamedTuple):
     problem: Problem
     delta: float
     names: Names
+    spaces: Spaces
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.problem.available.shape
 
+    @property
+    def labels(self) -> list[Sequence[Any]]:
+        """What results call the states, and the actions."""
+        pairs = zip(self.spaces, self.names, strict=True)
+        return [x.labels if x.labelled or not names else names for x, names in pairs]
+
     def describe(self, pair: int) -> str:
         """The pair state · A + action, in the user's names."""
-        return self.names.describe(divmod(pair, self.shape[1]))
+        return Names._make(self.labels).describe(divmod(pair, self.shape[1]))
 
     def spell_out(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The state and the action of each of the samples that `counts` [S·A] stand for."""
         pairs = np.flatnonzero(counts)
         states, actions = np.divmod(pairs, self.shape[1])
         return states.repeat(counts[pairs]), actions.repeat(counts[pairs])
+
+    def labelled(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`spell_out`, as the simulator takes them."""
+        states, actions = self.spell_out(counts)
+        return self.spaces[0].at(states), self.spaces[1].at(actions)
 
     def check(self, states: Any, actions: Any, rewards: Any, next_states: Any) -> Samples:
         """Refuse a batch with any sample that this MDP could not have given."""
@@ -96,20 +110,20 @@ class Setting(NamedTuple):
 
 
 def as_setting(
-    num_states: Any,
-    num_actions: Any,
+    spaces: Spaces,
     discount: Any,
     delta: Any,
     reward_range: Any,
     available: Any,
     terminal: Any,
-    labels: tuple[Any, Any],
+    labels: Any,
     start: Any = None,
     horizon: Any = None,
 ) -> Setting:
     """The checked setting. With terminal states the range widens to hold the 0 that they pay."""
-    states, actions = as_count("num_states", num_states), as_count("num_actions", num_actions)
+    states, actions = map(len, spaces)
     checks.check_size(states, actions, 1)
+    labels = [space.names if x is None else x for space, x in zip(spaces, labels, strict=True)]
     horizon = checks.as_horizon(horizon, (states, actions))
     discount, available, terminal, names = as_structure(
         (states, actions), discount, available, terminal, labels, horizon=horizon
@@ -117,9 +131,19 @@ def as_setting(
     ends = checks.as_reward_range(reward_range)
     if terminal.any():
         ends = np.array([min(ends[0], 0.0), max(ends[1], 0.0)])
-    start = checks.as_start(start, names, states)
+    start = _as_start(start, spaces[0], names)
     problem = as_problem(np.float64(discount), available, terminal, ends, delta, start, horizon)
-    return Setting(problem, as_delta(delta), names)
+    return Setting(problem, as_delta(delta), names, spaces)
+
+
+def _as_start(start: Any, states: Space, names: Names) -> Any:
+    if not states.labelled or start is None or isinstance(start, list):
+        return checks.as_start(start, names, len(states))
+    if not isinstance(start, Mapping) and not getattr(start, "shape", ()):
+        start = {start: 1}
+    if isinstance(start, Mapping):
+        start = {states.index(state): weight for state, weight in start.items()}
+    return checks.as_start(start, Names(), len(states))
 
 
 def _column(name: str, values: Any) -> np.ndarray:

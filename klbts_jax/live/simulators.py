@@ -1,37 +1,63 @@
 """The three kinds of simulator. Each is given a batch at a time, cut into calls."""
 
 import abc
+import contextlib
+import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from ..errors import InputError, as_floats
+from ..errors import InputError
 from ..mdp.ledger import Samples
+from .calls import as_column, as_outcome, call_batch, call_once
 from .engine import Engine, UnfitError
 from .job import DEFAULT_BATCH
-from .setting import SampleError
+from .setting import SampleError, Setting
 
 # These steer how batches are cut into calls, and cannot affect the guarantee or the rounds.
 _SHARE = 32  # a call risks at most one part in this many of the samples so far
 _SHORTEST = 256  # unless it is as short as this
 _SPARE_SECONDS = 2.0  # or so many calls cost more than this
 _EARLY_CALLS, _EARLY_SAMPLES, _TESTED_SHARE = 1024, 50_000, 1 / 128
+_PROBED_SAMPLES = 128
 
 
 class Driver(abc.ABC):
     """Takes batches of about a second, so that checkpoints are fresh and a kill loses little."""
 
-    def __init__(self, simulator: Callable[..., Any], max_batch: int, seed: int) -> None:
-        self.simulator, self.width = simulator, max_batch
-        self.calls = 0
-        self._size = 1
+    call: Callable[..., Any]  # the simulator, on indices
+
+    def __init__(self, max_batch: int) -> None:
+        self.width, self.calls = max_batch, 0
+        self._size = self._workers = 1
+        self._longest = max_batch  # that leaves each worker a call of this batch
         self._quickest = math.inf  # seconds for a call
+
+    @contextlib.contextmanager
+    def spread(self, workers: Any, setting: Setting) -> Iterator[None]:
+        """Make the calls on `workers` for a while."""
+        from .workers import Workers
+
+        pairs = np.flatnonzero(setting.problem.sampled)
+        pairs = pairs[np.arange(_PROBED_SAMPLES * bool(len(pairs))) * len(pairs) // _PROBED_SAMPLES]
+        probe = self.arguments(*np.divmod(pairs, setting.shape[1]), _cuts(len(pairs), self.width))
+        with contextlib.closing(Workers(self.call, workers, probe)) as pool:
+            vars(self).update(answers=pool.answers, _workers=pool.count)
+            yield
+
+    def arguments(self, states: np.ndarray, actions: np.ndarray, cuts: np.ndarray) -> list[Any]:
+        """Those of each call."""
+        return [(states[i:j], actions[i:j]) for i, j in itertools.pairwise(cuts.tolist())]
+
+    def answers(self, calls: list[Any]) -> Iterable[Any]:
+        """Those of `calls`, in order, as they are read."""
+        return itertools.starmap(self.call, calls)
 
     @property
     def calls_are_cheap(self) -> bool:
@@ -40,14 +66,17 @@ class Driver(abc.ABC):
     def drive(self, job: Engine) -> None:
         """Sample one batch for `job`."""
         # Four samples of a pair are the fewest that can be tested for independence.
-        size = self._size if self.width == 1 else 8 * self._size
+        size = self._workers * (self._size if self.width == 1 else 8 * self._size)
         # Each batch costs a pass over the pairs, so a large model takes long ones.
         most = max(self.width, DEFAULT_BATCH, 2 * math.prod(job.setting.shape))
         counts = job.request(min(size, most), self.width)
+        self._longest = min(max(-(-int(counts.sum()) // self._workers), 2), self.width)
         start, calls = time.monotonic(), self.calls
         self.sample(job, counts)
         seconds = time.monotonic() - start
-        self._quickest = min(self._quickest, seconds / (self.calls - calls))
+        self._quickest = min(
+            self._quickest, seconds / math.ceil((self.calls - calls) / self._workers)
+        )
         # Where a call takes long however little it asks, short batches would only waste time.
         limit = 1 if self.width == 1 else max(1, 10 * self._quickest)
         if seconds > limit:
@@ -62,21 +91,25 @@ class Driver(abc.ABC):
     def longest_call(self, job: Engine) -> int:
         """A failure loses the call that it strikes, so calls grow with the job."""
         share = max(job.samples // _SHARE, _SHORTEST)
-        return min(share, self.width) if self.calls_are_cheap else self.width
+        return min(share, self._longest) if self.calls_are_cheap else self._longest
 
 
 class OneByOne(Driver):
-    """`simulator(state, action)` on Python integers."""
+    """`simulator(state, action)` on one sample."""
 
-    def __init__(self, simulator: Callable[..., Any], max_batch: int, seed: int) -> None:
-        super().__init__(simulator, 1, seed)
+    def __init__(self, simulator: Any, setting: Setting, max_batch: int, seed: int) -> None:
+        super().__init__(1)
+        self.call = functools.partial(call_once, simulator, setting.spaces)
+
+    def arguments(self, states: np.ndarray, actions: np.ndarray, cuts: Any = None) -> list[Any]:
+        return list(zip(states.tolist(), actions.tolist(), strict=True))
 
     def sample(self, job: Engine, counts: np.ndarray) -> None:
         states, actions = job.setting.spell_out(counts)
         outcomes = []
         try:
-            for state, action in zip(states.tolist(), actions.tolist(), strict=True):
-                outcomes.append(_numbers(_outcome(self.simulator(state, action))))
+            for outcome in self.answers(self.arguments(states, actions)):
+                outcomes.append(outcome)
         finally:
             self.calls += len(outcomes)
             columns = states, actions, *np.reshape(outcomes, (-1, 2)).T
@@ -86,7 +119,10 @@ class OneByOne(Driver):
 class Batched(Driver):
     """`simulator(states, actions)` on NumPy arrays. Some batches are drawn as identical calls."""
 
-    _tested = 0
+    def __init__(self, simulator: Any, setting: Setting, max_batch: int, seed: int) -> None:
+        super().__init__(max_batch)
+        self.call = functools.partial(call_batch, simulator, setting.spaces)
+        self._tested = 0
 
     def sample(self, job: Engine, counts: np.ndarray) -> None:
         due = self._tested < _EARLY_SAMPLES + _TESTED_SHARE * job.samples
@@ -134,12 +170,8 @@ class Batched(Driver):
     def _call(
         self, job: Engine, states: np.ndarray, actions: np.ndarray, cuts: np.ndarray
     ) -> Samples:
-        def answers() -> Iterator[Any]:
-            for start, end in itertools.pairwise(cuts.tolist()):
-                # Copies, because a simulator may well step its arguments in place.
-                yield self.simulator(states[start:end].copy(), actions[start:end].copy())
-
-        return _gather(self, job, (states, actions), cuts, answers(), judge=self.width == 1)
+        answers = self.answers(self.arguments(states, actions, cuts))
+        return _gather(self, job, (states, actions), cuts, answers, judge=self.width == 1)
 
 
 _NOT_INDEPENDENT = (
@@ -154,17 +186,22 @@ _NOT_INDEPENDENT = (
 class Keyed(Driver):
     """`simulator(key, state, action)` in JAX. A job's sample i has a key of its own."""
 
-    def __init__(self, simulator: Callable[..., Any], max_batch: int, seed: int) -> None:
-        super().__init__(simulator, max_batch, seed)
+    def __init__(self, simulator: Any, setting: Setting, max_batch: int, seed: int) -> None:
+        super().__init__(max_batch)
+        if any(space.labelled for space in setting.spaces):
+            raise InputError('kind="jax" takes indices: give state_names and action_names instead')
         # In 32-bit mode a key would drop the seed's high bits.
         with jax.enable_x64():
             root = jax.random.key(seed)
 
         def one(high: Array, low: Array, state: Array, action: Array) -> Any:
             key = jax.random.fold_in(jax.random.fold_in(root, high), low)
-            return _outcome(simulator(key, state, action))
+            return as_outcome(simulator(key, state, action))
 
-        self._mapped = jax.jit(jax.vmap(one))
+        self.call = jax.jit(jax.vmap(one))
+
+    def spread(self, workers: Any, setting: Setting) -> Any:
+        raise InputError('kind="jax" takes no workers: JAX runs each batch in parallel')
 
     def sample(self, job: Engine, counts: np.ndarray) -> None:
         states, actions = job.setting.spell_out(counts)
@@ -178,8 +215,8 @@ class Keyed(Driver):
                 places = start + np.arange(length)
                 words = (word.astype("uint32") for word in divmod(before + places, 2**32))
                 padded = (column.take(places, mode="clip") for column in (states, actions))
-                outcomes = jax.device_get(self._mapped(*words, *padded))
-                yield [column[: end - start] for column in outcomes]
+                outcomes = jax.device_get(self.call(*words, *padded))
+                yield [as_column(column[: end - start], end - start) for column in outcomes]
 
         _gather(self, job, (states, actions), cuts, answers(), judge=True)
 
@@ -193,13 +230,13 @@ def _cuts(total: int, longest: int) -> np.ndarray:
 
 
 def _gather(
-    driver: Driver, job: Engine, asked: Any, cuts: np.ndarray, answers: Iterator[Any], judge: bool
+    driver: Driver, job: Engine, asked: Any, cuts: np.ndarray, answers: Iterable[Any], judge: bool
 ) -> Samples:
     """Count the `answers` to the calls, as far as they go."""
     outcomes = []
     try:
-        for length, answer in zip(np.diff(cuts).tolist(), answers, strict=True):
-            outcomes.append([_column(values, length) for values in _outcome(answer)])
+        for answer in answers:
+            outcomes.append(answer)
     finally:
         driver.calls += len(outcomes)
         joined = outcomes[0] if len(outcomes) == 1 else map(np.concatenate, zip(*outcomes))  # noqa: B905
@@ -217,29 +254,3 @@ def _keep(job: Engine, columns: Any, cuts: np.ndarray, width: int, judge: bool) 
         raise
     job.add(samples, width, judge)
     return samples
-
-
-def _outcome(returned: Any) -> tuple[Any, Any]:
-    if not isinstance(returned, tuple | list) or len(returned) != 2:
-        raise InputError("it must return a pair: the reward, and then the next state")
-    return returned[0], returned[1]
-
-
-def _column(values: Any, length: int) -> np.ndarray:
-    """A copy, because a simulator may use one buffer for every call."""
-    numeric = isinstance(values, np.ndarray) and values.dtype.kind in "iuf"
-    column = np.atleast_1d(np.array(values) if numeric else as_floats("it", values))
-    if column.shape != (length,):
-        raise InputError(
-            f"it must hold one number for each of {length:,} samples, not shape {column.shape}"
-        )
-    return column
-
-
-def _numbers(outcome: tuple[Any, Any]) -> tuple[float, float]:
-    try:
-        return float(outcome[0]), float(outcome[1])
-    except (TypeError, ValueError):
-        raise InputError(
-            f"the reward and the next state must be one number each: {outcome!r:.80}"
-        ) from None
