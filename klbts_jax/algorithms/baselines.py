@@ -12,7 +12,7 @@ from ..mdp.checks import as_array
 from ..mdp.estimate import Estimate
 from ..mdp.model import MDP
 from ..mdp.problem import Problem
-from .component import static
+from .component import Objective, static
 from .rules import SamplingRule, StoppingRule, Verdict
 from .tracking import Pace
 
@@ -65,7 +65,13 @@ class OracleSampling(SamplingRule):
 
 
 class NeverStopping(StoppingRule):
-    """Sample until the budget is spent, and certify nothing."""
+    """Sample until the budget is spent, and certify nothing. `goal` says where a loss is taken."""
+
+    goal: Objective = static(Objective())
+
+    @property
+    def objective(self) -> Objective:
+        return self.goal
 
     def pace(self, problem: Problem) -> Pace:
         # Errors happen while the estimates are still poor, so the sampler must adapt often.

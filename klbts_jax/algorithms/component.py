@@ -22,6 +22,9 @@ class Objective(NamedTuple):
     relative: bool = False  # whether ε is a share of |V*| there
 
 
+EVERY_STATE = Objective()
+
+
 def static(default: Any) -> Any:
     """A field that is not an array, and whose every value compiles anew."""
     return dataclasses.field(default=default, metadata={"static": True})
@@ -68,7 +71,7 @@ class Certifier(Component):
     @property
     def objective(self) -> Objective:
         """Where the loss is taken, and in what units `tolerance` is. Static."""
-        return Objective()
+        return EVERY_STATE
 
     @property
     def tolerance(self) -> Any:

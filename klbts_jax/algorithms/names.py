@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ..errors import InputError
 from .baselines import OracleSampling, UniformSampling
 from .bespoke import Bespoke
-from .component import Objective
+from .component import EVERY_STATE, Objective
 from .composing import Compose
 from .klbts import KLBTS, KLBSampling, KLBStopping
 from .protocol import Algorithm
@@ -42,7 +42,7 @@ NAMES = *_WHOLE, *(f"{sampling}+{stopping}" for sampling in _SAMPLING for stoppi
 
 
 def named_algorithm(
-    name: str, epsilon: float = 0.0, objective: Objective | None = None
+    name: str, epsilon: float = 0.0, objective: Objective = EVERY_STATE
 ) -> Algorithm:
     """A whole algorithm, or `SAMPLING+STOPPING`. A sampling rule alone stops as KLB-TS does.
 
@@ -50,7 +50,7 @@ def named_algorithm(
     """
     key, goal = (
         name.strip().lower(),
-        (epsilon, *(objective if objective and objective != Objective() else ())),
+        (epsilon, *(objective if objective != EVERY_STATE else ())),
     )
     if key in _WHOLE:
         return _WHOLE[key](*goal)

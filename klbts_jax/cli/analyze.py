@@ -6,7 +6,7 @@ import click
 
 from .instance import instance_options, read_instance
 from .output import json_option, print_json, print_table, show
-from .run import epsilon_option
+from .run import goal_in_words, goal_options
 from .startup import configure_jax
 
 
@@ -24,7 +24,7 @@ from .startup import configure_jax
     default=None,
     help="Forecast each algorithm's samples. By default, only where that takes seconds.",
 )
-@epsilon_option
+@goal_options
 @click.option(
     "--rows", type=click.IntRange(0), default=20, help="The most rows in a table; 0 for all."
 )
@@ -36,6 +36,8 @@ def analyze(
     with_time: bool | None,
     forecast: bool | None,
     epsilon: float,
+    loss: str,
+    relative: bool,
     rows: int,
     as_json: bool,
     **reading: Any,
@@ -43,22 +45,28 @@ def analyze(
     """Solve INSTANCE and bound the samples that it needs.
 
     Values and gaps are in the instance's own reward units. The bounds are numbers of samples per
-    unit of log(1/δ).
+    unit of log(1/δ), and need a discount below 1 and no horizon.
     """
+    from ..algorithms.component import Objective
+    from ..algorithms.names import named_algorithm
     from ..simulation.prospects import penalty
     from .findings import analysis, forecasts
 
     configure_jax()
     mdp = read_instance(instance, **reading)
-    report = {"instance": instance, "epsilon": epsilon} | analysis(mdp, delta, with_time)
-    report["forecast"] = forecasts(mdp, delta, epsilon, bool(report["ties"]), forecast)
+    residual = named_algorithm("residual", epsilon, Objective(loss, relative))
+    report = {"instance": instance, "epsilon": epsilon, "loss": loss, "relative": relative}
+    report |= analysis(mdp, delta, residual, with_time)
+    report["forecast"] = forecasts(mdp, delta, residual, report, forecast)
     report["penalty"] = penalty(mdp, epsilon)
     if as_json:
         return print_json(report)
     _print_model(report)
     _print_policy(report, rows)
     _print_pairs(report, rows)
-    _print_bounds(report)
+    if "upper_bound" in report:
+        _print_bounds(report)
+    _print_forecast(report)
 
 
 def _print_model(report: dict[str, Any]) -> None:
@@ -69,13 +77,20 @@ def _print_model(report: dict[str, Any]) -> None:
         ("reward range", " to ".join(map(show, report["reward_range"]))),
         ("reward model", report["reward_model"]),
     ]
+    lines += [("horizon", report["horizon"])] if report["horizon"] else []
+    if report["start"] is not None:
+        starts = [name for name, x in zip(report["states"], report["start"], strict=True) if x]
+        lines += [("start", starts[0] if len(starts) == 1 else f"one of {len(starts):,} states")]
+        lines += [("value from the start", report["start_value"])]
     print_table(report["instance"], lines)
 
 
 def _print_policy(report: dict[str, Any], limit: int) -> None:
     lines: list[tuple[Any, ...]] = []
-    for s, state in enumerate(report["states"]):
-        action, value, gaps = report["policy"][s], report["values"][s], report["gaps"][s]
+    columns = (
+        report[x][0] if report["horizon"] else report[x] for x in ("policy", "values", "gaps")
+    )
+    for s, (state, action, value, gaps) in enumerate(zip(report["states"], *columns, strict=True)):
         others = [
             (gap, name)
             for gap, name in zip(gaps, report["actions"], strict=True)
@@ -84,14 +99,15 @@ def _print_policy(report: dict[str, Any], limit: int) -> None:
         gap, rival = min(others, key=lambda other: other[0], default=("", ""))
         action = "(terminal)" if report["terminal"][s] else action
         lines.append((state, action, value, rival, "0 (tie)" if gap == 0 else gap))
-    _print_some("Optimal policy", lines, ("state", "action", "value", "next best", "gap"), limit)
+    title = "Optimal policy" + " at step 0; --json has every step" * bool(report["horizon"])
+    _print_some(title, lines, ("state", "action", "value", "next best", "gap"), limit)
 
 
 def _print_pairs(report: dict[str, Any], limit: int) -> None:
     if report["ties"]:
-        lines = [(tie["state"], tie["action"]) for tie in report["ties"]]
-        _print_some("Actions that tie with the policy's", lines, ("state", "action"), limit)
-    elif pairs := report["bottlenecks"]:
+        lines = [tuple(tie.values()) for tie in report["ties"]]
+        _print_some("Actions that tie with the policy's", lines, list(report["ties"][0]), limit)
+    elif pairs := report.get("bottlenecks"):
         names = {"state": "state", "action": "action", "gap": "gap", "t1": "T1", "t2": "T2"}
         names |= {"allocation": "ω̄", "best_allocation": "ω*"}
         keys = [key for key in names if key in pairs[0]]
@@ -122,15 +138,21 @@ def _print_bounds(report: dict[str, Any]) -> None:
         lines += [("because", time["reason"])] if time["reason"] else []
         lines += [(f"least possible mean τ at δ = {report['delta']:g}", report["lower_bound"])]
     print_table("Bounds", lines)
+
+
+def _print_forecast(report: dict[str, Any]) -> None:
     if (samples := report["forecast"]) is None:
         lines = [("not computed", "ask for it with --forecast")]
     else:
-        accuracy = f" at ε = {report['epsilon']:g}" if report["epsilon"] else ""
-        lines = [("KLB-TS", samples["klbts"]), (f"ResidualTS{accuracy}", samples["residual"])]
+        goal = ["at"] * bool(report["epsilon"]) + goal_in_words(report)
+        names = {"klbts": "KLB-TS", "residual": " ".join(["ResidualTS", *goal])}
+        lines = [(names[name], count) for name, count in samples.items()]
     print_table(f"Forecast of the samples at δ = {report['delta']:g}", lines)
     if report["penalty"]:
         click.echo(f"The {show(report['penalty'])}")
-    if report["ties"]:
+    if "upper_bound" not in report:
+        click.echo("U, T* and KLB-TS need a discount below 1 and no horizon, and are left out.")
+    if report["tied"]:
         click.echo(
             "Optimal actions tie, so exact identification cannot stop. Accept a nearly optimal "
             "policy: klbts run INSTANCE --algorithm residual --epsilon E"

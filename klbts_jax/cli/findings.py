@@ -8,13 +8,16 @@ import jax
 import numpy as np
 
 from ..algorithms.klbts import KLBTS
-from ..algorithms.residual import ResidualTS
+from ..algorithms.protocol import Algorithm
 from ..bounds.characteristic.laws import MAX_ATOMS
 from ..bounds.explicit.hardness import floored_hardness, minimax_rate_of, unfloored
 from ..errors import InputError, as_delta
 from ..mdp.model import MDP
-from ..mdp.solution import solve
+from ..mdp.problem import is_discounted, need_discount
+from ..mdp.solution import Solution, solve
 from ..simulation.forecast import forecast
+from ..simulation.round import check_fit
+from ..simulation.truth import is_tied
 
 # Up to about this many numbers, T* takes a few seconds, most of them to compile.
 _QUICK_SEARCH = 12_000
@@ -22,10 +25,49 @@ _QUICK_SEARCH = 12_000
 _QUICK_FORECAST = 20_000_000
 
 
-def analysis(mdp: MDP, delta: float, with_time: bool | None) -> dict[str, Any]:
+def analysis(mdp: MDP, delta: float, residual: Algorithm, with_time: bool | None) -> dict[str, Any]:
     """The report. `with_time` says whether to bracket T*, and None leaves that to the size."""
     delta, states, actions = as_delta(delta), mdp.state_labels, mdp.action_labels
-    solution, terms, allocation, bound, rate = jax.device_get(_explicit(mdp.unnamed()))
+    check_fit(mdp, residual)
+    if with_time:
+        need_discount(mdp, "the characteristic time T*")
+    solution, *explicit = jax.device_get(_explicit(mdp.unnamed()))
+    rivals = solution.policy[..., None] != np.arange(len(actions))
+    first = solution.values[0] if mdp.horizon else solution.values
+    labels: Any = {"step": range(mdp.horizon)} if mdp.horizon else {}
+    labels |= {"state": states, "action": actions}
+    ties = [
+        {name: each[i] for (name, each), i in zip(labels.items(), tie, strict=True)}
+        for tie in np.argwhere(solution.ties)
+    ]
+    return {
+        "states": states,
+        "actions": actions,
+        "terminal": mdp.terminal,
+        "discount": float(mdp.discount),
+        "horizon": mdp.horizon,
+        "start": mdp.start,
+        "reward_range": mdp.reward_range.tolist(),
+        "reward_model": mdp.reward_model,
+        "policy": np.array(actions, object)[solution.policy].tolist(),
+        "values": solution.values.tolist(),
+        "start_value": None if mdp.start is None else float(mdp.start @ first),
+        "gaps": solution.gaps.tolist(),
+        "min_gap": float(solution.gaps.min(where=rivals, initial=np.inf)),
+        "ties": ties,
+        "tied": bool(ties and is_tied(mdp.unnamed(), solution, residual.objective)),
+        "delta": delta,
+    } | (_bounds(mdp, delta, with_time, solution, explicit) if explicit else {})
+
+
+def _bounds(
+    mdp: MDP, delta: float, with_time: bool | None, solution: Solution, explicit: list[Any]
+) -> dict[str, Any]:
+    (terms, allocation, bound, rate), states, actions = (
+        explicit,
+        mdp.state_labels,
+        mdp.action_labels,
+    )
     ranked = not terms.tied and terms.suboptimal.any()
     time, skipped = _time(mdp, int(terms.suboptimal.sum()) * ranked, with_time)
 
@@ -41,17 +83,6 @@ def analysis(mdp: MDP, delta: float, with_time: bool | None) -> dict[str, Any]:
     ranking |= {name: column[*pairs.T].tolist() for name, column in columns.items()}
     bracket = "lower", "upper", "estimate", "converged", "allocation", "reason"
     return {
-        "states": states,
-        "actions": actions,
-        "terminal": mdp.terminal,
-        "discount": float(mdp.discount),
-        "reward_range": mdp.reward_range.tolist(),
-        "reward_model": mdp.reward_model,
-        "policy": [actions[action] for action in solution.policy.tolist()],
-        "values": solution.values.tolist(),
-        "gaps": solution.gaps.tolist(),
-        "min_gap": float(solution.gaps.min(where=terms.suboptimal, initial=np.inf)),
-        "ties": [{"state": states[s], "action": actions[a]} for s, a in np.argwhere(solution.ties)],
         "t1": terms.t1,
         "t2": terms.t2,
         "t3": float(terms.t3),
@@ -63,7 +94,6 @@ def analysis(mdp: MDP, delta: float, with_time: bool | None) -> dict[str, Any]:
         ],
         "upper_bound": float(bound),
         "minimax_rate": float(rate),
-        "delta": delta,
         "characteristic_time": time and {field: getattr(time, field) for field in bracket},
         "characteristic_time_skipped": skipped,
         "lower_bound": time and float(time.samples(delta)),
@@ -71,22 +101,24 @@ def analysis(mdp: MDP, delta: float, with_time: bool | None) -> dict[str, Any]:
 
 
 def forecasts(
-    mdp: MDP, delta: float, epsilon: float, tied: bool, wanted: bool | None
+    mdp: MDP, delta: float, residual: Algorithm, report: dict[str, Any], wanted: bool | None
 ) -> dict[str, float] | None:
     """The samples that each algorithm will need, or None if that was not to be computed."""
-    algorithms = {"klbts": KLBTS(), "residual": ResidualTS(epsilon)}
-    if tied:
-        algorithms = {name: value for name, value in algorithms.items() if value.stops_on_ties}
+    every = ({"klbts": KLBTS()} if is_discounted(mdp) else {}) | {"residual": residual}
+    tied = {"klbts": report["ties"], "residual": report["tied"]}
+    algorithms = {name: x for name, x in every.items() if x.stops_on_ties or not tied[name]}
     slow = algorithms and mdp.num_states**3 * mdp.num_actions > _QUICK_FORECAST
     if wanted is False or (wanted is None and slow):
         return None
     with ThreadPoolExecutor() as pool:
         found = pool.map(partial(forecast, mdp, delta), algorithms.values())
-    return dict.fromkeys(("klbts", "residual"), np.inf) | dict(zip(algorithms, found, strict=True))
+    return dict.fromkeys(every, np.inf) | dict(zip(algorithms, found, strict=True))
 
 
 @jax.jit
 def _explicit(mdp: MDP) -> Any:
+    if not is_discounted(mdp):
+        return (solve(mdp),)
     terms = floored_hardness(mdp)
     rate = minimax_rate_of(mdp, terms)
     return solve(mdp), unfloored(terms), terms.allocation(), terms.bound(), rate

@@ -12,7 +12,9 @@ force_option = click.option(
     "--force", "overwrite", is_flag=True, help="Replace the output file, whatever it holds."
 )
 _OPTIONS = (
-    click.option("--discount", type=float, help="Set or replace the discount γ."),
+    click.option("--discount", type=float, help="Set or replace the discount γ, which may be 1."),
+    click.option("--horizon", type=int, help="The number of steps, with a policy for each."),
+    click.option("--start", metavar="STATE", help="The first state, by its name or index."),
     click.option(
         "--reward-range",
         type=(float, float),

@@ -1,6 +1,7 @@
 """`klbts plot`: figures from a sweep's file."""
 
 import contextlib
+import itertools
 import json
 from pathlib import Path
 from typing import Any
@@ -103,6 +104,7 @@ def _split(panels: list[Any], name: str) -> list[Any]:
 
 def _retraced(results: Any, delta: float | None, by_label: dict[str, Any]) -> Any:
     """Run 0 once more, with the trace that a sweep does not keep."""
+    from ..algorithms.component import Objective
     from ..algorithms.names import NAMES
     from ..errors import InputError
     from ..plots.series import choose
@@ -116,9 +118,12 @@ def _retraced(results: Any, delta: float | None, by_label: dict[str, Any]) -> An
     at: Any = {"budget": results.budget.max().item()} if fixed else {"delta": delta}
     cell = choose(results, instance=None, algorithm=None, **at)
     (mdp,), label = sweep_instances(cell).values(), cell.algorithm.item()
-    for name in sorted(NAMES, key=lambda name: name != label):
+    names = sorted(NAMES, key=lambda name: name != label)
+    for name, *goal in itertools.product(names, ("worst", "start"), (False, True)):
         with contextlib.suppress(InputError):
-            (algorithm,) = labelled_algorithms(name, cell.epsilon.item(), fixed).values()
+            (algorithm,) = labelled_algorithms(
+                name, cell.epsilon.item(), fixed, Objective._make(goal)
+            ).values()
             found = algorithm_settings(algorithm)
             if found == by_label.get(label) or (name == label and found in settings["algorithms"]):
                 break

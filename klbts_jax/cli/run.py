@@ -1,6 +1,7 @@
 """`klbts run`: many trajectories on one instance."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -14,19 +15,43 @@ ALGORITHM_HELP = (
     "from klbts, residual, uniform, oracle, oracle-star and klbts, residual."
 )
 _ASYMPTOTIC = "asymptotic: it bounds KLB-TS's expected samples only as δ → 0"
-epsilon_option = click.option(
-    "--epsilon",
-    type=float,
-    default=0.0,
-    help="Accept a policy this close to optimal, in reward units.",
+_GOAL = (
+    click.option(
+        "--epsilon",
+        type=float,
+        default=0.0,
+        help="Accept a policy this close to optimal, in reward units.",
+    ),
+    click.option(
+        "--loss",
+        type=click.Choice(["worst", "start"], case_sensitive=False),
+        default="worst",
+        help="Take the loss in every state, or from the instance's start.",
+    ),
+    click.option(
+        "--relative", is_flag=True, help="Read --epsilon as a share of the optimal value."
+    ),
 )
+
+
+def goal_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say what counts as a correct policy."""
+    for option in reversed(_GOAL):
+        command = option(command)
+    return command
+
+
+def goal_in_words(report: dict[str, Any]) -> list[str]:
+    """Those options, where they are not at their defaults."""
+    accuracy = f"ε = {report['epsilon']:g}" + " of the value" * report["relative"]
+    return [accuracy] * bool(report["epsilon"]) + ["from the start"] * (report["loss"] == "start")
 
 
 @click.command()
 @click.argument("instance")
 @click.option("--algorithm", default="klbts", help=ALGORITHM_HELP)
 @click.option("--delta", type=float, default=0.1, help="The risk δ of a wrong policy.")
-@epsilon_option
+@goal_options
 @click.option("--runs", type=int, default=1000)
 @click.option("--seed", type=int, default=0)
 @click.option("--max-samples", type=float, help="A budget for each run, such as 1e6.")
@@ -37,6 +62,8 @@ def run(
     algorithm: str,
     delta: float,
     epsilon: float,
+    loss: str,
+    relative: bool,
     runs: int,
     seed: int,
     max_samples: Any,
@@ -48,16 +75,22 @@ def run(
     INSTANCE is a family such as riverswim or random:states=5,actions=10,seed=0, a JSON, CSV or
     .npz file, or gym:NAME.
     """
+    from ..algorithms.component import Objective
     from ..algorithms.names import named_algorithm
     from ..bounds.explicit.hardness import upper_bound
+    from ..mdp.problem import is_discounted
     from ..simulation.simulate import simulate
     from ..simulation.status import Status
     from ..simulation.summary import summarize
 
     configure_jax()
-    chosen = named_algorithm(algorithm, epsilon)
+    chosen = named_algorithm(algorithm, epsilon, objective := Objective(loss, relative))
     if epsilon != 0 and chosen.tolerance != epsilon:
         raise click.UsageError(f"{algorithm} takes no --epsilon: add --algorithm residual")
+    if chosen.objective != objective:
+        raise click.UsageError(
+            f"{algorithm} takes no --loss or --relative: add --algorithm residual"
+        )
     mdp = read_instance(instance, **reading)
     results = simulate(mdp, delta, runs, seed, chosen, max_samples=max_samples)
     summary = summarize(results)
@@ -67,6 +100,7 @@ def run(
         "algorithm": algorithm,
         "delta": delta,
         "epsilon": epsilon,
+        **objective._asdict(),
         "seed": seed,
         "reward_range": mdp.reward_range.tolist(),
         **{
@@ -76,7 +110,9 @@ def run(
         "mean_interval": [summary.mean_low.item(), summary.mean_high.item()],
         "quantiles": {f"{q:.0%}": value for q, value in summary.quantiles.to_series().items()},
         "error_interval": [summary.error_low.item(), summary.error_high.item()],
-        "asymptotic_bound": -4 * float(upper_bound(mdp)) * math.log(delta),
+        "asymptotic_bound": -4 * float(upper_bound(mdp)) * math.log(delta)
+        if is_discounted(mdp)
+        else None,
         "not_stopped": [
             {"status": status.name.lower(), "runs": count, "reason": status.reason}
             for status, count in endings.items()
@@ -115,8 +151,7 @@ def _print_report(report: dict[str, Any]) -> None:
             ("errors", report["errors"]),
             ("error rate", with_interval("error_rate", "error_interval")),
         ]
-    rows.append(("4 U(φ) log(1/δ)", f"{show(report['asymptotic_bound'])}  ({_ASYMPTOTIC})"))
-    accuracy = f", ε = {report['epsilon']:g}" if report["epsilon"] else ""
-    print_table(
-        f"{report['algorithm']} on {report['instance']}, δ = {report['delta']:g}{accuracy}", rows
-    )
+    if report["asymptotic_bound"] is not None:
+        rows.append(("4 U(φ) log(1/δ)", f"{show(report['asymptotic_bound'])}  ({_ASYMPTOTIC})"))
+    title = f"{report['algorithm']} on {report['instance']}, δ = {report['delta']:g}"
+    print_table(", ".join([title, *goal_in_words(report)]), rows)

@@ -8,7 +8,7 @@ import click
 
 from .instance import force_option, instance_options
 from .output import json_option, print_json, print_table, show
-from .run import ALGORITHM_HELP, epsilon_option
+from .run import ALGORITHM_HELP, goal_options
 from .startup import configure_jax
 
 _MAX_ROWS = 60
@@ -26,7 +26,7 @@ _MAX_ROWS = 60
 @click.option(
     "--algorithm", multiple=True, default=["klbts"], help=f"{ALGORITHM_HELP} Repeat it for several."
 )
-@epsilon_option
+@goal_options
 @click.option("--runs", type=int, default=1000)
 @click.option("--seed", type=int, default=0)
 @click.option("--max-samples", type=float, help="A cap on each run, such as 1e9.")
@@ -81,9 +81,8 @@ def sweep(
         except ValueError as error:
             raise click.UsageError(f"found no cluster ({error}): use --cluster") from None
     first = jax.process_index() == 0
-    reading = {
-        key: options.pop(key) for key in ("discount", "reward_range", "reward_model", "layout")
-    }
+    keys = "discount", "horizon", "start", "reward_range", "reward_model", "layout"
+    reading = {key: options.pop(key) for key in keys}
     with together():
         if csv is not None and first:
             paths = [Path(name).expanduser().resolve() for name in (csv, *instances)]

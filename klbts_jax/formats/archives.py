@@ -27,13 +27,14 @@ LAYOUTS = ("state-first", "action-first", "action-last")
 FIELDS = (
     *("transitions", "probabilities", "next_states", "rewards", "discount", "available"),
     *("terminal", "reward_range", "reward_model", "state_names", "action_names"),
-    *("layout", "format_version"),
+    *("horizon", "layout", "format_version", "start"),
 )
 # What other tools call the optional fields. Ignoring one would change the MDP.
 _OTHER_WORDS = {
     "terminal": ("terminated", "done", "dones", "isdone", "end", "absorbing", "final"),
     "available": ("mask", "actionmask", "validactions", "legalactions", "feasible"),
     "discount": ("gamma", "beta"),
+    "start_weight": ("start",),
 }
 # What NumPy and zipfile raise on a damaged archive.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, ValueError, EOFError)
@@ -151,7 +152,7 @@ def from_fields(content: dict[str, Any], options: dict[str, Any]) -> MDP:
     listed = "next_states" in fields
     tables = ["probabilities", "next_states"] if listed else ["transitions"]
     required = [*tables, "rewards", "discount"]
-    absent = [field for field in (*required, *FIELDS[5:]) if field not in fields]
+    absent = [field for field in (*required, *FIELDS[5:-1]) if field not in fields]
     refuse_lookalikes(sorted(given.keys() - fields.keys()), absent)
     if absent and absent[0] in required:
         raise InputError(f"{absent[0]!r} is missing; the keys are {list(content)!s:.200}")

@@ -59,6 +59,13 @@ class Numbers:
                 return np.fromiter(map(float, spelled), float, len(cells))
         return np.array([_number(column, *cell) for cell in zip(cells, lines, strict=True)])
 
+    def read_sparse(self, column: str, cells: Cells, lines: Sequence[int]) -> np.ndarray:
+        """The floats in `cells`, and NaN where they are empty."""
+        filled = [i for i, cell in enumerate(cells) if str(cell).strip()]
+        values = np.full(len(cells), np.nan)
+        values[filled] = self.read(column, [cells[i] for i in filled], [lines[i] for i in filled])
+        return values
+
     def check(self) -> None:
         """Refuse a number in which the mark may separate thousands. Call after the last cell."""
         for mark, (line, cell) in self._doubtful.items():

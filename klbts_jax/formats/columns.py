@@ -29,10 +29,11 @@ class Schema(NamedTuple):
     required: tuple[str, ...]
     flags: tuple[str, ...] = ("terminal",)  # optional, true or false
     settings: tuple[str, ...] = ()  # optional, one value for the table on any or all of the rows
+    sparse: tuple[str, ...] = ()  # optional numbers, in which an empty cell is NaN
 
     def header(self, titles: list[str]) -> list[str | None]:
         """The column that each title stands for, or None."""
-        names = self.required + self.flags + self.settings
+        names = self.required + self.flags + self.settings + self.sparse
         known = {title: x for x in names for title in (plain(x), *_OTHER_TITLES.get(x, ()))}
         return [known.get(plain(title)) for title in titles]
 
@@ -45,7 +46,7 @@ class Schema(NamedTuple):
 class Table(NamedTuple):
     """N rows, as they stand in the table."""
 
-    columns: dict[str, np.ndarray]  # [N] each: the required ones, and the flags that it has
+    columns: dict[str, np.ndarray]  # [N] each: the required ones, and the optional ones that it has
     states: list[str]  # the labels that `state` and `next_state` index
     actions: list[str]
     settings: dict[str, Any]
@@ -76,6 +77,7 @@ def _read(sheet: Sheet, schema: Schema, unit: str) -> Table:
     readers: dict[str, Callable[[str, Cells, Sequence[int]], np.ndarray]]
     readers = {"state": states.read, "next_state": states.read, "action": actions.read}
     readers |= dict.fromkeys(schema.flags, read_flags)
+    readers |= dict.fromkeys(schema.sparse, numbers.read_sparse)
     parts: dict[str, list[np.ndarray]] = {x: [] for x in places if x not in schema.settings}
     # Without a `terminal` column, any other that is true or false may stand for it.
     suspects: dict[int, set[bool | None]] = {
@@ -118,7 +120,8 @@ def _places(sheet: Sheet, schema: Schema) -> dict[str, int]:
     header = schema.header(sheet.titles)
     unknown = [title for title, name in zip(sheet.titles, header, strict=True) if not name]
     try:
-        refuse_lookalikes(unknown, [x for x in ("terminal", *schema.settings) if x not in header])
+        optional = "terminal", *schema.settings, *schema.sparse
+        refuse_lookalikes(unknown, [x for x in optional if x not in header])
     except InputError as error:
         raise fault(sheet.line, f"the column {error}") from None
     if "available" in map(plain, unknown):

@@ -23,7 +23,8 @@ def from_gymnasium(environment: Any, discount: Any, **options: Any) -> MDP:
     """The MDP of a Gymnasium environment that has a table `P`, or of such a table.
 
     States keep their numbers. Where an episode can end in a state that is also acted in, as in
-    Taxi, one terminal state is added after them. `options` are `reward_range` and `reward_model`.
+    Taxi, one terminal state is added after them. `options` are `reward_range`, `reward_model`,
+    `horizon` and `start`, which by default is the environment's `initial_state_distrib`.
     A wrapper's own `P` is used, arithmetic on rewards is applied, and other changes are refused.
 
     >>> table = {0: {0: [(0.5, 0, 0.0, False), (0.5, 1, 1.0, True)]}, 1: {0: [(1, 1, 0, True)]}}
@@ -58,6 +59,8 @@ def from_gymnasium(environment: Any, discount: Any, **options: Any) -> MDP:
     shape = max(len(table), int(indices[::2].max()) + 1), int(rows.action.max()) + 1
     start = np.asarray(start)
     starts = start > 0 if start.shape == shape[:1] else None
+    if starts is not None and starts.any():
+        options = {"start": start} | options
     return from_listing(rows, shape, Names(), starts, discount=discount, **options)
 
 

@@ -30,6 +30,8 @@ def load(
     instance: Any,
     *,
     discount: Any = None,
+    start: Any = None,
+    horizon: int | None = None,
     reward_range: Any = None,
     reward_model: str | None = None,
     layout: str | None = None,
@@ -40,7 +42,8 @@ def load(
         instance: such as `riverswim`, `random:states=5,actions=10,seed=1`,
             `gym:FrozenLake-v1:map_name=8x8`, the path of a file, or a pandas DataFrame with one
             outcome a row. A PRISM or JANI file takes parameters: `coin.nm:K=2,rewards=steps`.
-        discount, reward_range, reward_model: as for `MDP`. They replace the instance's own.
+        discount, start, horizon, reward_range, reward_model: as for `MDP`. They replace the
+            instance's own.
         layout: "action-first" or "action-last" for a JSON or `.npz` file whose transitions are
             [A,S,S] or [S,S,A].
 
@@ -48,6 +51,7 @@ def load(
     MDP(states=20, actions=3, rewards='bernoulli')
     """
     given = {"discount": discount, "reward_range": reward_range, "reward_model": reward_model}
+    given |= {"start": start, "horizon": horizon}
     options = {key: value for key, value in given.items() if value is not None}
     if isinstance(instance, str | os.PathLike):
         read, prefix = _reader(instance)
@@ -88,6 +92,9 @@ def _reader(instance: str | os.PathLike[str]) -> tuple[partial[MDP], str]:
 
 
 def _family(name: str, parameters: dict[str, Any], **options: Any) -> MDP:
+    # A family is built with no horizon, and so cannot take a discount of 1.
+    if "horizon" in options and "discount" in parameters:
+        options = {"discount": parameters.pop("discount")} | options
     mdp = build_family(name, parameters)
     return mdp.replace(**options) if options else mdp
 

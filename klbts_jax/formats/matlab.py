@@ -50,4 +50,6 @@ def _converted(field: str, value: Any) -> Any:
     value = value.toarray() if hasattr(value, "toarray") else value
     if value.dtype == object:
         return [np.squeeze(item).tolist() for item in value.ravel()]
+    if field == "start" and value.size == 1 and value.dtype.kind != "U":
+        raise InputError("give start as weights or as a name, since MATLAB counts states from 1")
     return value if field == "available" else value.squeeze().tolist()

@@ -1,6 +1,6 @@
 """From a flat list of outcomes, as tables, Gymnasium and sparse matrices have, to an MDP."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +68,9 @@ def from_listing(
     targets = rows.next_state.clip(0)
     if (cut_short & (rows.probability != 0) & ~terminal[rows.state]).any():
         targets = np.where(cut_short, states, targets)
+        start: Any = options.get("start")
+        if np.iterable(start) and not isinstance(start, str | Mapping) and len([*start]) == states:
+            options["start"] = [*start, 0]
         terminal, states = np.append(terminal, True), states + 1
         names = names._replace(states=names.states and (*names.states, _end_name(names.states)))
     rewards = np.where(terminal[rows.state], 0, rows.reward)

@@ -144,6 +144,8 @@ def _from_model(model: Any, rewards: Any, sign: int, options: dict[str, Any]) ->
         names = names if len(set(names)) == states and all(names) else None
     rows = Listing(state, actions[choice], target, probability, sign * paid + 0.0, terminal[target])
     shape = states, int(actions.max()) + 1
+    if initial := list(model.initial_states):
+        options = {"start": np.bincount(initial, minlength=states)} | options
     return from_listing(rows, shape, Names(names, labels or None), None, terminal, **options)
 
 

@@ -17,7 +17,9 @@ from .sheets import open_sheet
 from .versions import check_version
 
 _SETTINGS = ("discount", "reward_low", "reward_high", "reward_model", "format_version")
-_SCHEMA = Schema(Listing._fields[:5], ("terminal", "last_row"), _SETTINGS)
+_SCHEMA = Schema(
+    Listing._fields[:5], ("terminal", "last_row"), (*_SETTINGS, "horizon"), ("start_weight",)
+)
 
 
 def from_table(source: Any, **options: Any) -> MDP:
@@ -83,14 +85,21 @@ def write_csv(mdp: MDP, path: Path) -> None:
     )
     ended = np.array(["false", "true"], dtype=object)[1 * mdp.terminal[targets[index]]]
     columns = states[state], actions[action], states[targets[index]]
-    rows = zip(*columns, map(float, probabilities[index]), map(float, paid), ended, strict=True)
+    more: dict[str, Any] = {}
+    if mdp.start is not None:
+        stated = (np.diff(state, prepend=-1) > 0) & (mdp.start[state] > 0)
+        more["start_weight"] = np.where(stated, mdp.start.astype(object)[state], "")
+    if mdp.horizon:
+        more["horizon"] = [mdp.horizon] + [""] * (len(state) - 1)
+    numbers = map(float, probabilities[index]), map(float, paid)
+    rows = zip(*columns, *numbers, ended, *more.values(), strict=True)
     settings = float(mdp.discount), *mdp.reward_range.tolist(), mdp.reward_model, FORMAT_VERSION
     blank, last = ("",) * len(settings), len(paid) - 1
     # Excel needs the byte-order mark to show accented names.
     encoding = "utf-8" if str(mdp.names).isascii() else "utf-8-sig"
     with path.open("w", encoding=encoding, newline="") as file:
         writer = csv.writer(file)
-        writer.writerow((*Listing._fields, *_SETTINGS, "last_row"))
+        writer.writerow((*Listing._fields, *more, *_SETTINGS, "last_row"))
         writer.writerows(
             (*row, *(blank if i else settings), "true" if i == last else "")
             for i, row in enumerate(rows)
@@ -118,12 +127,24 @@ def _build(table: Table, states: dict[str, str], actions: dict[str, str], option
     check_size(*shape, 1)
     if craam:
         terminal = np.bincount(rows.state, minlength=shape[0]) == 0
+    if "start" not in options and (start := _start(table, rows.state, shape[0])) is not None:
+        options = options | {"start": start}
     try:
         return from_listing(
             rows, shape, Names(state_names, action_names), None, terminal, **options
         )
     except EntryError as error:
         raise table.fault(rows.first_at(error.index), str(error)) from None
+
+
+def _start(table: Table, state: np.ndarray, states: int) -> np.ndarray | None:
+    """The weights [S] that any or all of each state's rows give, if any row gives one."""
+    given, weights = table.columns.get("start_weight", np.zeros(0)), np.zeros(states)
+    rows = np.flatnonzero(~np.isnan(given))
+    weights[state[rows]] = given[rows]
+    if len(odd := rows[weights[state[rows]] != given[rows]]):
+        raise table.fault(odd[0], "another row of this state has another start_weight")
+    return weights if len(rows) else None
 
 
 def _indices(codes: np.ndarray, meanings: dict[str, str], ids: bool) -> tuple[np.ndarray, Any]:

@@ -221,7 +221,7 @@ def as_start(start: Any, names: Names, states: int) -> Any:
 
 def _start_state(state: Any, index: dict[str, int], states: int) -> int:
     """The state that has this name in `index`, or this number."""
-    text = str(state)
+    text = str(state).removesuffix(".0") if isinstance(state, float) else str(state)
     number = int(text) if text.isdecimal() and len(text) < 19 and int(text) < states else None
     found = index.get(text, number)
     if found is None:

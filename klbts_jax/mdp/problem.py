@@ -75,9 +75,14 @@ def is_episodic(discount: Any, terminal: Any, horizon: int | None) -> bool | Non
     return None if is_traced(discount) else bool(np.asarray(discount) == 1)
 
 
+def is_discounted(subject: Any) -> bool:
+    """Whether an MDP or a problem has γ < 1 and no horizon, as far as is known."""
+    return not (subject.horizon or subject.episodic)
+
+
 def need_discount(subject: Any, what: str, advice: str = "") -> None:
-    """Refuse an MDP or a problem, unless it has what `what` needs: γ < 1 and no horizon."""
-    if subject.horizon or subject.episodic:
+    """Refuse an MDP or a problem, in the name of `what`, unless it `is_discounted`."""
+    if not is_discounted(subject):
         has = f"a horizon of {subject.horizon}" if subject.horizon else "a discount of 1"
         raise InputError(f"{what} needs a discount below 1 and no horizon, not {has}{advice}")
 

@@ -13,6 +13,7 @@ from jax import Array, lax
 from ..algorithms.protocol import Algorithm, Decision, check_shape
 from ..errors import InputError, as_count
 from ..mdp.dynamics import one_hot
+from ..mdp.model import MDP
 from ..mdp.problem import Problem, need_discount
 from ..mdp.statistics import Statistics
 from ..numerics.bits import threefry
@@ -39,7 +40,7 @@ class Round(NamedTuple):
     number: Array  # [] how many steps it has taken
 
 
-def check_fit(problem: Problem, algorithm: Algorithm) -> None:
+def check_fit(problem: Problem | MDP, algorithm: Algorithm) -> None:
     """Refuse an algorithm that cannot take on this problem."""
     if algorithm.needs_discount:
         advice = ": use ResidualTS (--algorithm residual)"

@@ -25,7 +25,7 @@ def never_stopping(algorithm: Any) -> Algorithm:
     if not isinstance(as_algorithm(algorithm), RuleBased):
         return Unstopped(algorithm)
     sampling, _, tracking = algorithm.parts()
-    return Compose(sampling, NeverStopping(), tracking)
+    return Compose(sampling, NeverStopping(algorithm.objective), tracking)
 
 
 class Unstopped(Algorithm):

@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..formats.atomic import replacing
 from ..formats.versions import check_version
 from ..mdp.model import MDP
-from ..simulation.results import VARIABLES, status_attributes
+from ..simulation.results import dimensions, status_attributes
 from .plan import Plan
 from .records import Table
 
@@ -46,13 +46,19 @@ def writer() -> str:
 def assemble(plan: Plan, runs: Table, facts: Table, written_by: str) -> xr.Dataset:
     """The dataset around the tables' columns, which are not copied."""
     grid = "instance", "algorithm", plan.axis, "run"
+    horizons = [mdp.horizon or 0 for mdp in plan.mdps]
     variables: dict[str, Any] = {
-        name: (grid + VARIABLES[name], column.reshape(plan.shape + column.shape[1:]))
+        name: (
+            grid + dimensions(name, max(horizons)),
+            column.reshape(plan.shape + column.shape[1:]),
+        )
         for name, column in runs.columns.items()
     }
     variables |= {name: (grid[: column.ndim], column) for name, column in facts.columns.items()}
     for name in "num_states", "num_actions", "discount":
         variables[name] = "instance", np.array([getattr(mdp, name) for mdp in plan.mdps])
+    if any(horizons):
+        variables["horizon"] = "instance", np.array(horizons)
     labels = {"instance": list(plan.instances), "algorithm": list(plan.algorithms)}
     attributes = {
         "format": FORMAT,

@@ -114,13 +114,15 @@ def _along(values: xr.DataArray) -> Iterator[tuple[float, xr.DataArray]]:
 def _run_rows(results: xr.Dataset) -> Iterator[pd.DataFrame]:
     dims, size = results.samples.dims, results.samples.size
     statuses = np.array([status.name.lower() for status in Status])
-    step = max(_BLOCK // results.sizes["state"], 1)
+    step = max(_BLOCK * size // results.policy.size, 1)
     for start in range(0, size, step):
         index = np.unravel_index(np.arange(start, min(start + step, size)), results.samples.shape)
         rows = {name: results[name].values[i] for name, i in zip(dims, index, strict=True)}
         rows |= {name: results[name].values[index] for name in VARIABLES}
         rows["status"] = statuses[rows["status"]]
+        policies = rows["policy"].reshape(len(index[0]), -1, results.sizes["state"]).tolist()
         rows["policy"] = [
-            " ".join(str(a) for a in row if a >= 0) for row in rows["policy"].tolist()
+            " | ".join(" ".join(str(a) for a in row if a >= 0) for row in steps if max(row) >= 0)
+            for steps in policies
         ]
         yield pd.DataFrame(rows)

@@ -48,6 +48,8 @@ def instance_digest(mdp: MDP, version: int = 2) -> str:
         names = sorted(rest)
         text = " ".join([mdp.reward_model, *names])
         return digest(text, mdp.rewards, *_possible(mdp), *(rest[name] for name in names))
+    # That release dropped Gymnasium's start, and none of its algorithms would have read it.
+    rest.pop("start", None)
     if mdp.rewards.size * mdp.num_states > _MOST_ENTRIES_OF_VERSION_1:
         return ""
     if mdp.reward_model == "outcomes":

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from ..algorithms.component import EVERY_STATE, Objective
 from ..algorithms.names import named_algorithm
 from ..algorithms.protocol import Algorithm, as_algorithm
 from ..errors import InputError, as_number
@@ -74,7 +75,9 @@ def labelled_instances(instances: Any, **reading: Any) -> dict[str, MDP]:
     return dict(zip(_labels("instance", instances), map(checked, instances.values()), strict=True))
 
 
-def labelled_algorithms(algorithms: Any, epsilon: Any, fixed_budget: bool) -> dict[str, Algorithm]:
+def labelled_algorithms(
+    algorithms: Any, epsilon: Any, fixed_budget: bool, objective: Objective = EVERY_STATE
+) -> dict[str, Algorithm]:
     """Algorithms. With a fixed budget, each samples as it would and never stops."""
     epsilon = as_number("epsilon", epsilon)
     if epsilon != 0 and fixed_budget:
@@ -85,14 +88,16 @@ def labelled_algorithms(algorithms: Any, epsilon: Any, fixed_budget: bool) -> di
             label = item.strip().lower() if isinstance(item, str) else _short(item)
             twin = not isinstance(item, str) and label in algorithms
             algorithms[f"{label} #{place}" if twin else label] = item
-    chosen, uses_epsilon = {}, False
+    chosen, named = {}, []
     for label, item in zip(_labels("algorithm", algorithms), algorithms.values(), strict=True):
         if isinstance(item, str):
-            uses_epsilon |= named_algorithm(item, epsilon) != named_algorithm(item)
-            item = named_algorithm(item, epsilon)
+            item = named_algorithm(item, epsilon, objective)
+            named.append(item)
         chosen[label] = never_stopping(item) if fixed_budget else as_algorithm(item)
-    if epsilon != 0 and not uses_epsilon:
+    if epsilon != 0 and not any(x.tolerance for x in named):
         raise InputError("no algorithm given by name takes an epsilon: add residual")
+    if objective != EVERY_STATE and all(x.objective != objective for x in named):
+        raise InputError("no algorithm given by name takes a loss or relative: add residual")
     return chosen
 
 

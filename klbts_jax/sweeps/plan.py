@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..algorithms.component import EVERY_STATE, Objective
 from ..algorithms.protocol import Algorithm
 from ..bounds.explicit.hardness import minimax_rate, upper_bound
 from ..errors import InputError, as_count, as_delta
 from ..mdp.model import MDP
+from ..mdp.problem import is_discounted
 from ..simulation.batch import Batch, as_runs_and_seed, check_result_size
 from ..simulation.prospects import refuse_hopeless
 from ..simulation.results import SCHEMA, VARIABLES
+from ..simulation.round import check_fit
 from .fingerprint import algorithm_settings, digest, instance_digest
 from .labels import labelled_algorithms, labelled_instances, listed
 
@@ -47,6 +50,7 @@ class Plan:
         budgets: Any,
         max_samples: Any,
         max_rounds: Any,
+        objective: Objective = EVERY_STATE,
     ) -> None:
         self.runs, self.seed = as_runs_and_seed(runs, seed)
         self.max_rounds = as_count("max_rounds", max_rounds)
@@ -65,7 +69,7 @@ class Plan:
         self.axis = "budget" if self.budgets else "delta"
         self.points: list[Any] = [*(self.budgets or self.deltas)]
 
-        self.algorithms = labelled_algorithms(algorithms, epsilon, fixed_budget=budgets is not None)
+        self.algorithms = labelled_algorithms(algorithms, epsilon, budgets is not None, objective)
         self.instances = labelled_instances(instances)
         self.mdps = list(self.instances.values())
         self.shape = len(self.mdps), len(self.algorithms), len(self.points), self.runs
@@ -93,10 +97,11 @@ class Plan:
 
     def facts(self, instance: int) -> dict[str, Any]:
         """An instance's explicit bounds, and the loss that each algorithm may have on it."""
+        mdp = self.mdps[instance]
         with jax.enable_x64():
             return {
-                "upper_bound": float(upper_bound(self.mdps[instance])),
-                "minimax_rate": float(minimax_rate(self.mdps[instance])),
+                "upper_bound": float(upper_bound(mdp)) if is_discounted(mdp) else np.nan,
+                "minimax_rate": float(minimax_rate(mdp)) if is_discounted(mdp) else np.nan,
                 "epsilon": [float(algorithm.tolerance) for algorithm in self.fitted[instance]],
             }
 
@@ -128,6 +133,7 @@ class Plan:
 
     def _fit(self, algorithm: str, instance: str) -> Algorithm:
         with _naming(algorithm, instance), jax.enable_x64():
+            check_fit(self.instances[instance], self.algorithms[algorithm])
             return self.algorithms[algorithm].for_instance(self.instances[instance])
 
 
@@ -151,8 +157,10 @@ class _Fitted(Algorithm):
 
 
 def _record(mdps: list[MDP]) -> np.dtype:
-    """What is kept of a run. Policies are padded with −1 to the largest number of states."""
+    """What is kept of a run. Policies are padded with −1 to the most steps and states."""
     states, actions = np.max([mdp.rewards.shape for mdp in mdps], 0)
     kinds = {name: np.dtype(SCHEMA[name][1]) for name in VARIABLES}
     kinds["policy"] = np.min_scalar_type(-actions).newbyteorder("<")
-    return np.dtype([(name, kinds[name], (states,) * len(VARIABLES[name])) for name in VARIABLES])
+    steps = max(mdp.horizon or 0 for mdp in mdps)
+    shapes = {"policy": (steps, states) if steps else (states,)}
+    return np.dtype([(name, kinds[name], shapes.get(name, ())) for name in VARIABLES])

@@ -9,9 +9,11 @@ import jax
 import numpy as np
 import xarray as xr
 
+from ..algorithms.component import Objective
 from ..bounds.characteristic.bracket import characteristic_time
 from ..errors import InputError, as_count
 from ..formats.atomic import output_path
+from ..mdp.problem import is_discounted
 from ..progress import progress_bar
 from ..simulation.batch import Batch
 from ..simulation.inputs import MAX_ROUNDS
@@ -35,6 +37,8 @@ def sweep(
     *,
     out: str | os.PathLike[str] | None = None,
     epsilon: float = 0.0,
+    loss: str = "worst",
+    relative: bool = False,
     budgets: Any = None,
     max_samples: int | None = None,
     max_rounds: int = MAX_ROUNDS,
@@ -54,7 +58,8 @@ def sweep(
         algorithms: algorithms or their names on the command line; one, a list, or a dict by label.
         out: a `.nc` file. Work is saved as it finishes, and the same call resumes it, or reads
             the finished file. A different sweep's file is never overwritten.
-        epsilon: the ε of the algorithms that are given by name and take one.
+        epsilon, loss, relative: as for `ResidualTS`, for the algorithms that are given by name
+            and take them.
         budgets: numbers of samples. Each algorithm then runs without stopping, and
             a `budget` dimension takes the place of `delta`. See `error_probability`.
         lower_bound: whether to compute T*. By default, for up to four small instances.
@@ -64,7 +69,8 @@ def sweep(
 
     Returns:
         The variables of `simulate` by instance, algorithm, δ and run, and by instance
-        `upper_bound`, `characteristic_time` (NaN if not computed) and `minimax_rate`.
+        `upper_bound`, `characteristic_time` (NaN if not computed) and `minimax_rate`. These are
+        NaN at γ = 1 and with a horizon.
 
     >>> results = sweep("bandit:means=0.2/0.8", [0.1, 0.01], runs=8, algorithms=["klbts"])
     >>> dict(results.samples.sizes), bool(results.stopped.all())
@@ -74,9 +80,8 @@ def sweep(
         first = jax.process_index() == 0
         target = output_path(out, ".nc") if first and out is not None else None
         threads = None if threads is None else as_count("threads", threads)
-        plan = Plan(
-            instances, delta, runs, seed, algorithms, epsilon, budgets, max_samples, max_rounds
-        )
+        limits, objective = (budgets, max_samples, max_rounds), Objective(loss, relative)
+        plan = Plan(instances, delta, runs, seed, algorithms, epsilon, *limits, objective)
         if len(set(exchange(f"{plan.identity} {lower_bound} {release()}".encode()))) > 1:
             raise InputError("the processes differ in their instances, settings or releases")
         with contextlib.closing(Store(plan, target, same_rules)) as store:
@@ -111,12 +116,13 @@ def _is_cheap(plan: Plan) -> bool:
 
 def _unknown(facts: Table, lower_bound: bool | None) -> np.ndarray:
     """[instance] mask of those whose bounds are still to be computed."""
-    return ~facts.filled | (np.isnan(facts.columns["characteristic_time"]) & bool(lower_bound))
+    lower, upper = (np.isnan(facts.columns[x]) for x in ("characteristic_time", "upper_bound"))
+    return ~facts.filled | (lower & ~upper & bool(lower_bound))
 
 
 def _facts(plan: Plan, facts: Table, instance: int, lower_bound: bool | None) -> bytes:
     mdp, time = plan.mdps[instance], np.nan
-    if lower_bound:
+    if lower_bound and is_discounted(mdp):
         try:
             time = characteristic_time(mdp).lower
         except InputError as error:
@@ -144,6 +150,8 @@ def _tasks(plan: Plan, runs: Table) -> Iterator[tuple[Batch, int, np.ndarray]]:
 
 def _runs(runs: Table, batch: Batch, offset: int, entries: Any) -> bytes:
     result = batch.compute(entries)
-    padding = runs.columns["policy"].shape[1] - result["policy"].shape[1]
-    result["policy"] = np.pad(result["policy"], [(0, 0), (0, padding)], constant_values=-1)
+    policy, room = result["policy"], runs.columns["policy"].shape[1:]
+    policy = policy if policy.ndim > len(room) else policy[:, None]
+    padding = [(0, end) for end in (0, *np.subtract(room, policy.shape[1:]))]
+    result["policy"] = np.pad(policy, padding, constant_values=-1)
     return runs.pack(offset + entries, result)

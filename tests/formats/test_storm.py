@@ -40,6 +40,7 @@ def test_prism(machine):
     mdp = kb.load(f"{machine}:PRICE=10,rewards=profit", discount=0.5)
     assert mdp.names == (("s=0", "s=1", "s=2"), ("run", "sell"))
     assert mdp.terminal.tolist() == [False, False, True]
+    assert mdp.start.tolist() == [1, 0, 0]
     np.testing.assert_allclose(optimal_values(mdp), VALUES)
     mdp = kb.load(f"{machine}:PRICE=10,rewards=time,minimize=true", discount=0.5)
     np.testing.assert_allclose(optimal_values(mdp), [-1.8, -1, 0])

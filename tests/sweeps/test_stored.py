@@ -44,6 +44,14 @@ def resume(tmp_path, monkeypatch):
     return again
 
 
+def test_a_sweep_from_before_gymnasium_had_its_start_kept_resumes(resume):
+    settings = {"instances": "gym:FrozenLake-v1:desc=SF/HG", "delta": 0.1, "runs": 2}
+    results, added = resume("sweep_v1_gym.nc", settings | {"max_samples": 1000})
+    assert (added, results.samples.values.ravel().tolist()) == (0, [1000, 1000])
+    (mdp,) = kb.sweep_instances(results).values()
+    assert mdp.start.tolist() == [1, 0, 0, 0]
+
+
 def test_built_in_algorithms_of_version_1_resume_as_they_are(resume):
     stored = kb.open_sweep(DATA / "sweep_v1_families.nc")
     finished, added = resume("sweep_v1_families.nc", FAMILIES)
