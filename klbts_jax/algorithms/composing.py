@@ -66,7 +66,7 @@ class RuleBased(Algorithm):
         judge.state = stopping.update(judge)
         verdict = stopping.verdict(judge)
         check_shape(f"{type(stopping).__name__}'s statistic", jnp.asarray(verdict.statistic), ())
-        sampler = estimate.seen_with(state=state.sampling, slack=verdict.slack)
+        sampler = estimate.seen_with(state=state.sampling, slack=verdict.slack, needs=verdict.needs)
         sampler.state = sampling.update(sampler)
         allocation = _allocation(sampling, sampler)
 
@@ -85,8 +85,9 @@ class RuleBased(Algorithm):
 
     def _decision(self, estimate: Estimate, verdict: Verdict, request: Array) -> Decision:
         problem = estimate.problem
-        # No rule holds before every pair has a sample, which a small budget can prevent.
+        # A small budget can leave a pair with no sample.
         blind = (problem.sampled & (estimate.statistics.visits == 0)).any()
+        blind &= not self.parts()[1].allows_unsampled
         statistic = jnp.where(problem.has_choice, jnp.where(blind, jnp.inf, verdict.statistic), 0)
         decision = Decision(estimate.best.policy, statistic <= 1, request, statistic)
         if verdict.contenders is not None:

@@ -3,25 +3,24 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from ..certificates.residual.advantages import certificate
-from ..certificates.residual.loss import losses
+from ..certificates.residual.fit import Fit
+from ..certificates.residual.loss import Loss
+from ..certificates.residual.planning import plan
+from ..certificates.residual.proof import Proof, from_start
 from ..errors import InputError, as_number
 from ..mdp.estimate import Estimate
 from ..mdp.problem import Problem, reward_width
-from ..mdp.rows import pick
-from ..numerics.lockstep import repeat
 from ..numerics.precision import is_traced
+from .component import Certifier, Objective, static
 from .composing import RuleBased
 from .rules import SamplingRule, StoppingRule, Verdict
 from .tracking import Pace
 
 # These steer the sampling alone, and cannot affect the guarantee.
-_PACE = Pace(most=2.0, least=1.05, trust=0.5, boost=0.1)
-_GAP_FLOOR = 0.4
-_POLICY_SHARE = 0.1
-_ITERATIONS = 4
+_PACE = Pace(most=2.0, least=1.05, trust=0.5, boost=0.1, explore=False)
+_FAR = 8  # a plan looks only a little ahead, so past this statistic the rounds outgrow it
 
 
 def as_epsilon(epsilon: Any) -> Any:
@@ -33,16 +32,32 @@ def as_epsilon(epsilon: Any) -> Any:
     return float(epsilon)
 
 
-class ResidualStopping(StoppingRule):
-    """Stop when the certified loss of the empirical policy is at most `epsilon`."""
-
+class _Goal(Certifier):
     epsilon: Any = 0.0
+    loss: str = static("worst")
+    relative: bool = static(False)
 
     def __post_init__(self) -> None:
         vars(self)["epsilon"] = as_epsilon(self.epsilon)
+        if self.loss not in ("worst", "start"):
+            raise InputError(f"loss must be 'worst' or 'start', not {self.loss!r}")
+        if not isinstance(self.relative, bool):
+            raise InputError(f"relative must be True or False, not {self.relative!r}")
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.loss, self.relative)
+
+
+class ResidualStopping(_Goal, StoppingRule):
+    """Stop when the certified loss of the empirical policy is at most `epsilon`."""
 
     @property
     def joint_rewards(self) -> bool:
+        return True
+
+    @property
+    def allows_unsampled(self) -> bool:
         return True
 
     def first_visits(self, problem: Problem) -> Array:
@@ -52,27 +67,23 @@ class ResidualStopping(StoppingRule):
         return _PACE
 
     def verdict(self, estimate: Estimate) -> Verdict:
-        model, best, proof = estimate.model, estimate.best, estimate.derive(certificate)
-        epsilon = self.epsilon / reward_width(estimate.problem.reward_range)
-        rivals, others = best.rivals(model), jnp.where(best.chosen, 0, -jnp.inf)
-        advantages = jnp.where(rivals, proof.widths - best.gaps, others)
-        advantages = jnp.where(jnp.isnan(advantages), jnp.inf, advantages)
-        loss, gains = losses(estimate, advantages, (epsilon > 0) | estimate.problem.anytime)
-        # The advantage that would just meet ε, if the loss stays in proportion to it.
-        slack = epsilon * jnp.where(loss > 0, advantages.max() / loss, 1 / model.effective_horizon)
-        targets = jnp.maximum(best.gaps, 0) + slack
-
-        def worst(widths: Array) -> Array:
-            return jnp.where(rivals, widths / targets, 0).max()
+        problem, proof = estimate.problem, estimate.derive(_proof)
+        start = problem.start if self.loss == "start" else None
+        found = proof.loss((self.epsilon > 0) | problem.anytime)
+        loss = from_start(proof.fit.first(found.total), start)
+        if self.relative:
+            met, epsilon = _relative(proof, found, self.epsilon, start)
+        else:
+            epsilon = self.epsilon / reward_width(problem.reward_range)
+            met = loss <= epsilon
+        counts, statistic, slack = plan(proof, found, epsilon, start)
 
         def forecast(factor: Array) -> Array:
-            shrink = lax.rsqrt(jnp.where(model.sampled, factor, 1))
-            shared = proof.shared * pick(shrink, best.policy)[:, None, None]
-            return worst(proof.own * shrink + shared.sum(0))
+            ahead = jnp.where(problem.sampled, counts / (estimate.visits * factor), 0).max()
+            return jnp.sqrt(ahead) * jnp.maximum(statistic / _FAR, 1)
 
-        statistic = worst(proof.widths)
-        statistic = jnp.where(loss <= epsilon, jnp.fmin(statistic, 1), jnp.fmax(statistic, 1.0001))
-        return Verdict(statistic, forecast, loss, ~(gains <= 0), slack)
+        statistic = jnp.where(met, jnp.fmin(statistic, 1), jnp.maximum(statistic, 1.0001))
+        return Verdict(statistic, forecast, loss, proof.contenders(found), slack, counts)
 
 
 class ResidualSampling(SamplingRule):
@@ -83,45 +94,38 @@ class ResidualSampling(SamplingRule):
         return True
 
     def weights(self, estimate: Estimate) -> Array:
-        model, best, proof = estimate.model, estimate.best, estimate.derive(certificate)
-        rivals, roots = best.rivals(model), jnp.sqrt(estimate.visits)
-        # A gap far inside its width is mostly noise, and must not draw the whole round.
-        targets = jnp.maximum(best.gaps + estimate.slack, _GAP_FLOOR * proof.widths)
-        own = jnp.where(rivals, proof.own * roots / targets, 1)
-        shared = proof.shared * pick(roots, best.policy)[:, None, None]
-        shared = jnp.where(rivals[None], shared / targets[None], 0)
-
-        # Minimise Σ n subject to own / √n + Σ_j shared_j / √n_j ≤ 1 at each rival. For
-        # multipliers λ the best n is (Σ λ · coefficient)^(2/3), and λ = √n³ / own at a rival.
-        def policy_roots(rival_roots: Array) -> Array:
-            pressure = (shared * (rival_roots**3 / own)[None]).sum((1, 2))
-            return jnp.exp(jnp.log(pressure + 1e-30) / 3)
-
-        def improve(_: Array, rival_roots: Array) -> Array:
-            taken = (shared * (1 / policy_roots(rival_roots))[:, None, None]).sum(0)
-            return own + rival_roots * taken
-
-        start = own + jnp.sqrt(own * shared.sum(0))
-        rival_roots = repeat(_ITERATIONS, improve, start)
-        optimal = best.chosen & model.sampled
-        counts = jnp.where(rivals, rival_roots, optimal * policy_roots(rival_roots)[:, None]) ** 2
-        # The policy's pairs also steady every radius, through the drift and the rows' errors.
-        share = _POLICY_SHARE * counts.sum() / jnp.maximum(optimal.sum(), 1)
-        return counts + optimal * share
+        if estimate.needs is not None:
+            return estimate.needs
+        proof = estimate.derive(_proof)
+        return plan(proof, proof.loss(False), jnp.zeros(()), None).counts
 
 
-class ResidualTS(RuleBased):
+class ResidualTS(_Goal, RuleBased):
     """The δ guarantee of KLB-TS from far fewer samples, and a certificate at any time.
 
     Args:
         epsilon: with 0, return the optimal policy with probability 1 − δ. Above 0, return a
-            policy within ε of optimal in every state, in the user's reward units, ties or not.
+            policy within ε of optimal, in the user's reward units, ties or not.
+        loss: "worst" takes the loss in every state, and "start" from the model's start.
+        relative: whether ε is a share of |V*| there.
     """
 
-    epsilon: Any = 0.0
-
-    def __post_init__(self) -> None:
-        vars(self)["epsilon"] = as_epsilon(self.epsilon)
-
     def parts(self) -> tuple[SamplingRule, StoppingRule, str]:
-        return ResidualSampling(), ResidualStopping(self.epsilon), "rounds"
+        stopping = ResidualStopping(self.epsilon, self.loss, self.relative)
+        return ResidualSampling(), stopping, "rounds"
+
+
+def _relative(proof: Proof, found: Loss, share: Any, start: Array | None) -> tuple[Array, Array]:
+    """Whether the loss is within a `share` of |V*|, and the absolute ε to plan for."""
+    fit = proof.fit
+    loss, low, fitted, high = map(fit.first, (found.total, *proof.optimal_values(found)))
+    if start is not None:
+        loss, low, fitted, high = (from_start(x, start) for x in (loss, low, fitted, high))
+    size = jnp.fmax(jnp.fmax(low, -high), 0)
+    likely = jnp.fmax(size, abs(fitted) / 2)
+    least = likely if start is not None else jnp.where(fit.first(fit.live), likely, jnp.inf).min()
+    return (loss <= share * size).all(), share * least
+
+
+def _proof(estimate: Estimate) -> Proof:
+    return Proof(Fit(estimate.problem, estimate.statistics), estimate.best.policy)

@@ -22,6 +22,7 @@ class Verdict(NamedTuple):
     loss_bound: Array | None = None  # [] for rewards in [0,1]
     contenders: Array | None = None  # [S,A] bool
     slack: Any = 0.0  # [] becomes `Estimate.slack` for the sampling rule
+    needs: Array | None = None  # [S,A] counts that the rule asks for; becomes `Estimate.needs`
 
 
 class Rule(Component):
@@ -38,6 +39,11 @@ class Rule(Component):
 
 class StoppingRule(Rule, Certifier, abc.ABC):
     """Says when the empirical optimal policy is within the rule's `epsilon`, by default 0."""
+
+    @property
+    def allows_unsampled(self) -> bool:
+        """Whether its verdict holds before every pair has a sample. If not, that one is void."""
+        return False
 
     def first_visits(self, problem: Problem) -> Array:
         """Samples of every pair to start with: about the fewest that the rule can stop on."""

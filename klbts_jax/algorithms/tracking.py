@@ -18,6 +18,7 @@ class Pace(NamedTuple):
     least: float = 1.01  # and by at least this
     trust: Any = 0.8  # between those, by the forecast's factor to this power
     boost: float = 0.0  # far from the end, the factor to this power raises `most`, up to twofold
+    explore: bool = True  # give each pair √t − SA/2 samples, for a rule that may overlook one
 
 
 class Debts(NamedTuple):
@@ -52,7 +53,7 @@ def rounds(
     size = jnp.maximum((growth - 1) * total, pairs)
     behind = jnp.maximum(allocation * (total + size) - visits, 0)
     request = behind * (behind.sum().clip(pairs, size) / behind.sum().clip(1e-30))
-    forced = jnp.maximum(jnp.ceil(_least_visits(total + size, pairs)), 1) - visits
+    forced = jnp.maximum(jnp.ceil(_least_visits(total + size, pairs)) * pace.explore, 1) - visits
     # Keeping 11 bits makes the request the same however a compiler orders the sums behind it.
     request = jnp.rint(lax.reduce_precision(request, exponent_bits=8, mantissa_bits=11))
     return jnp.where(sampled, jnp.maximum(request, forced), 0)

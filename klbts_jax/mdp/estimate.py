@@ -42,6 +42,7 @@ class Estimate:
             horizon they are by step. At γ = 1 they are those of `episodes.made_to_end`.
         state: what the rule that reads this keeps from round to round.
         slack: [] the advantage over the policy that the stopping rule would tolerate.
+        needs: [S,A] the counts that the stopping rule asks for next, if it says.
     """
 
     def __init__(self, problem: Problem, statistics: Statistics, start: Array) -> None:
@@ -53,6 +54,7 @@ class Estimate:
         self.best: Evaluation = best._replace(rounding=rounding)
         self.state: Any = None
         self.slack: Any = 0.0
+        self.needs: Array | None = None
         self._derived: dict[Any, Any] = {}
         self._keys = itertools.count()
 

@@ -2,12 +2,10 @@ import numpy as np
 import pytest
 
 import klbts_jax as kb
-from klbts_jax.certificates.residual import advantages as certificate
-from klbts_jax.certificates.residual import radii
 
-from ..models import HARD, TIED, mean_samples
+from ..models import HARD, TIED, cut_radii, mean_samples
 
-MOST_SAMPLES = {"small": [435, 1880], "medium": [20_700, 69_500], "river": [55_000, 175_000]}
+MOST_SAMPLES = {"small": [250, 1050], "medium": [15_000, 38_000], "river": [14_500, 36_000]}
 
 
 def trap(safe, risky, discount):
@@ -48,9 +46,9 @@ def test_the_traps_catch_radii_cut_to_a_tenth(monkeypatch):
     class Reckless(kb.ResidualTS):
         """A new type, so that nothing compiled with the real radii is used."""
 
-    monkeypatch.setattr(certificate, "radius", lambda *a: radii.radius(*a).times(0.1))
+    cut_radii(monkeypatch)
     rates = [
-        kb.summarize(kb.simulate(mdp, [0.5, 0.1], 1000, algorithm=Reckless())).error_low
+        kb.summarize(kb.simulate(mdp, [0.5, 0.1], 10_000, algorithm=Reckless())).error_low
         for mdp in TRAPS.values()
     ]
     assert np.min(rates, 0)[1] > 0.1, np.array(rates)

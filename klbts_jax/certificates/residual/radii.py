@@ -1,4 +1,4 @@
-"""How far means can move when all pairs draw on one budget of KL divergence (steps 2 and 3)."""
+"""How far means can move when all pairs draw on one budget of KL divergence (steps 3 and 4)."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,12 +16,22 @@ class Radius(NamedTuple):
     def times(self, weight: Array) -> "Radius":
         return Radius(weight * self.base, self.scale)
 
+    def most(self, budget: Array) -> Array:
+        """With all of the budget."""
+        return self.base * jnp.sqrt(1 + budget / self.scale)
+
+
+def rise(deviation: Array, reach: Array, divergence: Array) -> Array:
+    """Bounds the rise of a mean: σ √(2 KL) + d KL, for the standard `deviation` and `reach`."""
+    return deviation * jnp.sqrt(2 * divergence) + reach * divergence
+
 
 def radius(variance: Array, reach: Array, visits: Array, free: Array, budget: Array) -> Radius:
     """The rise of a mean when n KL ≤ `free` + b, for each b in [0, `budget`].
 
-    A rise e obeys e² ≤ 2 KL (σ² + ⅔ e (d − σ²/d) − ⁴⁄₉ e²), for any upper bounds on the
-    empirical `variance` σ² and on the `reach` d from the empirical mean to the top of the range.
+    It takes any upper bounds on the empirical `variance` σ² and on the `reach` d > 0, from the
+    empirical mean to the top of the range. Of two bounds, it keeps the better. One is `rise`, and
+    the other is e² ≤ 2 KL (σ² + ⅔ e (d − σ²/d) − ⁴⁄₉ e²).
     """
     first, last = 2 * free / visits, 2 * (free + budget) / visits
     skew = 2 / 3 * (reach - variance / reach)
@@ -29,7 +39,12 @@ def radius(variance: Array, reach: Array, visits: Array, free: Array, budget: Ar
     # Past `base` the bracket lies under its tangent. That makes e² convex in b, so under its chord.
     slope = jnp.maximum(skew - 8 / 9 * base, 0)
     most = _root(1, last * slope, last * jnp.maximum(base**2 / first - slope * base, 0))
-    return Radius(base, budget / ((most / base) ** 2 - 1))
+    plain = [rise(jnp.sqrt(variance), reach, level / 2) for level in (first, last)]
+    better = plain[0] + plain[1] < base + most
+    base, most = jnp.where(better, plain[0], base), jnp.where(better, plain[1], most)
+    scale = budget / ((most / base) ** 2 - 1).clip(1e-3)
+    # No mean rises by more than its reach.
+    return Radius(jnp.minimum(base, reach), jnp.where(base < reach, scale, 1e3 * budget))
 
 
 def largest_sum(groups: Sequence[Radius], budget: Array) -> tuple[Array, list[Array]]:
@@ -42,7 +57,7 @@ def largest_sum(groups: Sequence[Radius], budget: Array) -> tuple[Array, list[Ar
     pairs = list(zip(groups, slopes, strict=True))
     # The best μ solves Σ scale (slope²/μ² − 1)₊ = budget. One term alone gives a price below
     # it, and the terms that would spend at that price give a closer one.
-    alone = [(s**2 * g.scale / (g.scale + budget)).max(0) for g, s in pairs]
+    alone = [(s**2 * g.scale / (g.scale + budget)).max(0, initial=0) for g, s in pairs]
     least = jnp.stack(alone).max(0)[None]
     spending = [jnp.where(s**2 >= least, g.scale, 0) for g, s in pairs]
     weighted = sum((z * s**2).sum(0) for z, s in zip(spending, slopes, strict=True))

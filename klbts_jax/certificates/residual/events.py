@@ -1,0 +1,62 @@
+"""The only steps that involve chance (1 and 2), as limits on each pair [S,A]."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from .fit import Fit
+
+# The part of δ for step 2, which its four events split evenly. Any fixed part is valid.
+TRUTH_SHARE = 0.05
+
+
+class Allowance(NamedTuple):
+    """Step 1: a model with the true Q* has Σ (n KL − free)₊ ≤ budget."""
+
+    optimal: Array  # `free` for a pair of the true optimal policy
+    free: Array  # and for any pair
+    budget: Array  # []
+
+
+class Truth(NamedTuple):
+    """Step 2: how far the true law is from the empirical one."""
+
+    reward: Array  # the KL divergence of a law with the true mean reward
+    row: Array  # that of the true row, given a next state already seen
+    excess: Array  # the true probability of any set of states seen, less its frequency
+    unseen: Array  # the true probability of the states not seen
+
+
+def allowance(fit: Fit) -> Allowance:
+    """Optimal pairs pay for a union over the states, and others for one over the other pairs."""
+    unknown = fit.laws.unknown
+    states = unknown.any(1).sum().astype(float).clip(1)
+    others = jnp.maximum(unknown.sum().astype(float) - states, states)
+    fee = states * jnp.log1p(1 / states) + others * jnp.log1p(1 / others)
+    level = fit.problem.log_confidence + math.log((fit.horizon or 1) / (1 - TRUTH_SHARE))
+    regret = _regret(fit.laws.visits)
+    return Allowance(regret + jnp.log(states), regret + jnp.log(others), level + fee)
+
+
+def truth(fit: Fit) -> Truth:
+    """Each limit holds for all pairs and times, with probability 1 − δ TRUTH_SHARE / 4."""
+    laws, states = fit.laws, len(fit.laws.visits)
+    pairs, visits = laws.unknown.sum().astype(float).clip(1), laws.visits
+    level = fit.problem.log_confidence + jnp.log(4 * pairs / TRUTH_SHARE)
+    seen = (laws.rows.weights > 0).astype(float).sum(-1).clip(1)
+    sets = jnp.minimum(states * math.log(2), seen * (1 + jnp.log(states / seen)))
+    named = level + jnp.log(seen * (seen + 1)) + sets
+    unseen = 8 / 7 * (level + (seen - 1) * math.log(8)) / (visits - 1).clip(1e-3)
+    return Truth(
+        reward=(level + _regret(visits)) / visits,
+        row=(named + (seen - 1) / 2 * jnp.log1p(2 * visits / seen) + seen / 2) / visits,
+        excess=jnp.sqrt((named + _regret(visits)) / (2 * visits)),
+        unseen=unseen.clip(max=1),
+    )
+
+
+def _regret(visits: Any) -> Array:
+    """How far the Beta(½,½) mixture of bets can fall behind the best one."""
+    return jnp.log(math.pi * (visits + 0.5)) / 2

@@ -1,0 +1,164 @@
+"""Where more samples would help most. Nothing here can affect the guarantee."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ...mdp.problem import Problem, reward_width
+from ...mdp.statistics import Statistics
+from ...numerics.lockstep import repeat
+from .fit import Fit
+from .loss import Loss
+from .proof import Proof, from_start
+
+# These were set by experiment.
+_GAP_FLOOR = 0.6
+_POLICY_SHARE = 0.03
+_OVERSHOOT = 1.1
+_ITERATIONS = 2
+_MOST_PLANS = 100
+
+
+class Plan(NamedTuple):
+    counts: Array  # [S,A] what to aim for next
+    shortfall: Array  # [] the largest width over its target
+    slack: Array  # [] the least advantage that ε allows in a state
+
+
+def needs(
+    problem: Problem,
+    statistics: Statistics,
+    policy: Array,
+    epsilon: Any,
+    start: Array | None = None,
+) -> Array:
+    """The counts [S,A] that would certify `policy` within `epsilon`, if the frequencies held.
+
+    The loss is taken from `start` [S], or in every state. For a policy that the fitted model shows
+    to be worse than that, these counts measure its rivals as finely.
+    """
+    epsilon, visits = epsilon / reward_width(problem.reward_range), statistics.visits.astype(float)
+    # Guess that a pair with no samples stays where it is, or ends if every policy must.
+    rows, once = statistics.model(problem).rows, visits.clip(1)
+    stays = (visits > 0) | (problem.discount < 1) | (problem.horizon is not None)
+    counts = rows._replace(weights=rows.weights * (once * stays)[..., None])
+    seen = statistics._replace(visits=once, counts=counts)
+
+    def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        counts, _, number = carry
+        proof = Proof(Fit(problem, seen.scaled_to(counts)), policy)
+        found = proof.loss()
+        wanted, shortfall, _ = plan(proof, found, jnp.asarray(epsilon), start)
+        beaten = (proof.advantages.rivals & (proof.advantages.gaps < 0)).any()
+        hopeless = beaten & (shortfall < 0.5)
+        done = (from_start(proof.fit.first(found.total), start) <= epsilon) | hopeless
+        # Where the plan asks for little, the pairs that it leans on most still grow.
+        wanted *= jnp.maximum(1, 1.1 / ((wanted**2 / counts).sum() / wanted.sum()))
+        grown = wanted.clip(counts, 4 * counts)
+        return jnp.where(done, counts, grown), done, number + 1
+
+    first = once, jnp.array(False), jnp.int32(0)
+    counts = lax.while_loop(lambda c: ~c[1] & (c[2] < _MOST_PLANS), improve, first)[0]
+    return jnp.where(problem.sampled, counts, 0)
+
+
+def plan(proof: Proof, found: Loss, epsilon: Array, start: Array | None) -> Plan:
+    """The fewest samples that would bring each width down to its gap, plus what ε allows."""
+    fit, bounds, nothing = proof.fit, proof.advantages, jnp.zeros_like(found.total)
+    slack, shares = lax.cond(
+        epsilon > 0, lambda: _allowed(proof, found, epsilon, start), lambda: (nothing, nothing)
+    )
+    targets = bounds.gaps.clip(0) + slack[..., None]
+    shortfall = jnp.where(bounds.rivals, bounds.widths / targets, 0).max()
+    # A gap far inside its width is mostly noise, and must not draw the whole round.
+    counts = _fewest(proof, jnp.maximum(targets, _GAP_FLOOR * bounds.widths))
+    # The policy's pairs also steady every radius, and step 9 rests on them alone.
+    shares = jnp.maximum(shares, _POLICY_SHARE * fit.live / fit.live.sum())
+    counts = jnp.maximum(counts, _by_pair(proof, shares) * counts.sum())
+    # Until the data bound the values at all, every pair matters alike.
+    even = 4 * jnp.where(fit.laws.unknown, fit.laws.visits, jnp.inf).min()
+    counts = jnp.where(fit.laws.unknown, jnp.where(jnp.isfinite(counts.sum()), counts, even), 0)
+    shortfall = jnp.where(jnp.isnan(shortfall), jnp.inf, shortfall)
+    return Plan(counts, shortfall, jnp.where(bounds.rivals.any(-1), slack, epsilon).min())
+
+
+def _by_pair(proof: Proof, on_policy: Array, on_rivals: Any = 0.0) -> Array:
+    """The sum [S,A] over steps of `on_policy` [...,S] and `on_rivals` [...,S,A]."""
+    chosen = proof.fit.tiled(proof.fit.laws.unknown) & ~proof.advantages.rivals
+    table = chosen * on_policy[..., None] + on_rivals
+    return table if proof.fit.horizon is None else table.sum(0)
+
+
+def _fewest(proof: Proof, targets: Array) -> Array:
+    """Minimise Σ n, with each width under its target, if each of its parts falls as 1/√n.
+
+    For prices λ on the rivals, the best n of a pair is (Σ λ · its coefficient)^(2/3).
+    """
+    fit, response, bounds = proof.fit, proof.response, proof.advantages
+    inverse = jnp.where(bounds.rivals, 1 / targets, 0)
+    own, rest = bounds.own * inverse, bounds.rest * inverse
+    shared = bounds.shared * inverse[..., None, :, :]
+
+    def shrinking(prices: Array) -> Array:
+        """[S,A] √n now, over √n at these prices."""
+        on_nodes = (shared * prices[..., None, :, :]).sum((-2, -1))
+        on_nodes = on_nodes if fit.horizon is None else on_nodes.sum(0)
+        on_policy = response.from_nodes(on_nodes) + (rest * prices).sum(-1)
+        pressure = _by_pair(proof, on_policy, own * prices)
+        return jnp.exp(jnp.log(fit.laws.visits / (pressure + 1e-20)) / 3)
+
+    def improve(_: Array, prices: Array) -> Array:
+        shrink = shrinking(prices)
+        on_policy = fit.following(response.policy, shrink)
+        on_nodes = fit.tiled(response.at_nodes(on_policy)[:, None, None])
+        widths = own * fit.tiled(shrink) + (shared * on_nodes).sum(-3) + rest * on_policy[..., None]
+        return prices * widths**3
+
+    first = fit.tiled(fit.laws.visits) * (own + jnp.sqrt(own * (rest + shared.sum(-3)))) ** 3 / own
+    prices = repeat(_ITERATIONS, improve, jnp.where(bounds.rivals, first, 0))
+    return fit.laws.visits / shrinking(prices) ** 2
+
+
+def _allowed(proof: Proof, found: Loss, epsilon: Array, start: Array | None) -> tuple[Array, Array]:
+    """The advantage [...,S] that each state may keep, and the policy's shares for step 9."""
+    fit, bounds, weights = proof.fit, proof.advantages, _occupancy(proof, found, start)
+    total, gains = (from_start(fit.first(x), start) for x in (found.total, found.gains))
+    kept = jnp.where(gains < total, gains / total, 1).clip(0.25)
+    allowed = _OVERSHOOT * epsilon * (1 - (1 - kept) * jnp.sqrt(jnp.fmin(epsilon / total, 1)))
+
+    # Samples go as 1/target², so the cheapest targets go as the cube root of cost over weight.
+    costs = jnp.cbrt(bounds.widths**2 * fit.tiled(fit.laws.visits) / weights[..., None])
+    costs, gaps = (jnp.where(bounds.rivals, x, 0) for x in (costs, bounds.gaps.clip(0)))
+
+    def slack(price: Array) -> Array:
+        return (price * costs - gaps).max(-1).clip(0)
+
+    def newton(_: Array, price: Array) -> Array:
+        kept = slack(price)
+        slope = jnp.where(price * costs - gaps >= 0.99 * kept[..., None], costs, 0).max(-1)
+        return price - ((weights * kept).sum() - allowed) / (weights * slope).sum()
+
+    high = (allowed + (weights * gaps.max(-1)).sum()) / (weights * costs.max(-1)).sum()
+    kept_by_state = slack(repeat(6, newton, high)).clip(max=allowed if start is None else None)
+    pull = (weights * found.mismatch * jnp.sqrt(proof.response.laws.visits)) ** (2 / 3)
+    return kept_by_state, (1 - kept).clip(0.1) * pull / pull.sum().clip(1e-30)
+
+
+def _occupancy(proof: Proof, found: Loss, start: Array | None) -> Array:
+    """[...,S] about how much the loss grows with each state's advantage."""
+    fit, policy = proof.fit, proof.response.policy
+    worst = jnp.nan_to_num(found.total / found.total.max(), nan=1) ** 8 * fit.live
+    worst = (worst / worst.sum() + fit.live / fit.live.sum()) / 2
+    start = fit.first(worst) / fit.first(worst).sum() if start is None else start
+    starts = start if fit.horizon is None else jnp.zeros_like(worst).at[0].set(start)
+    tempts = found.action_gains.max(-1) >= 0.95 * found.gains
+    rival = jnp.where(tempts, found.action_gains.argmax(-1), policy).astype("int32")
+    visits = sum(
+        fit.occupancy(fit.following(actions, fit.laws.rows), jnp.stack([starts, worst], -2)) / 2
+        for actions in (policy, rival)
+    )
+    visits, elsewhere = jnp.unstack(visits, axis=-2)
+    # An outcome not yet seen may lead to the state of the largest loss.
+    astray = 2 * (visits * fit.following(policy, proof.truth.unseen) * fit.live).sum()
+    return (visits + astray.clip(max=1) * elsewhere).clip(0) * fit.live + 1e-12

@@ -1,0 +1,137 @@
+"""The steps in order, and what they prove in the user's units."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ...mdp.problem import Problem, reward_width
+from ...mdp.statistics import Statistics
+from . import events, radii
+from .advantages import advantages
+from .drift import drift
+from .fit import Fit
+from .loss import Loss, loss, true_ceiling
+from .optimism import Ball, ceiling
+from .response import Response
+
+
+class Proof:
+    """Steps 1 to 7 for one policy, with rewards in widths of their range."""
+
+    def __init__(self, fit: Fit, policy: Array) -> None:
+        self.fit, self.limits, self.truth = fit, events.allowance(fit), events.truth(fit)
+        self.response = Response(fit, policy)
+        self.drift = drift(self.response, self.limits)
+        self.advantages = advantages(self.response, self.limits, self.drift)
+
+    def loss(self, wanted: Array | bool = True) -> Loss:
+        """Steps 8 and 9. Unless they are `wanted`, all that is said is whether the loss is 0."""
+        fit, bounds = self.fit, self.advantages.bounds
+        optimal = bounds.max() < 0
+
+        def cheap() -> Loss:
+            low, high = fit.value_range(fit.duration)
+            widest = jnp.where(fit.live & ~optimal, (high - low)[..., None], 0)
+            gains = jnp.where(optimal | ~self.advantages.rivals, -jnp.inf, jnp.inf)
+            return Loss(widest, gains, 0 * fit.live.astype(float), widest)
+
+        parts = self.response, self.limits, self.truth, self.drift, self.advantages
+        return lax.cond(wanted & ~optimal, lambda: loss(*parts), cheap)
+
+    def contenders(self, found: Loss) -> Array:
+        """[...,S,A] the actions that may be better than the policy's."""
+        gains, gaps = found.action_gains, self.advantages.gaps
+        # An action that is not optimal has more free divergence, and a rise is concave in that.
+        ratio = self.fit.tiled(self.limits.free / self.limits.optimal)
+        open_states = ~(gains <= 0).all(-1, keepdims=True)
+        return self.advantages.rivals & open_states & ~(ratio * (gains + gaps) <= gaps)
+
+    def optimal_values(self, found: Loss) -> list[Array]:
+        """[...,S] a lower bound on V*, V̂ and an upper bound, in widths from the user's 0."""
+        fit, response = self.fit, self.response
+        values = response.values + _offset(fit, response.level)
+        low, high = values - self.drift.down.total, values + self.drift.up.total + found.gains
+        return [jnp.where(fit.live, x, 0) for x in (low, values, high)]
+
+
+class Certificate(NamedTuple):
+    """Bounds in the user's units, which all hold together with probability 1 − δ.
+
+    With a horizon, "..." is the steps [H], and otherwise nothing.
+    """
+
+    loss: Array  # [...,S] on V* less the policy's value
+    values: Array  # [...,S] the policy's in the fitted model, or NaN if it never ends there
+    value_bounds: Array  # [2,...,S] on the policy's true value
+    q_bounds: Array  # [2,...,S,A] on Q*, −inf where the action is not available
+    contenders: Array  # [...,S,A] bool: actions that may be better than the policy's
+    value_range: Array  # [2,...] what the reward range alone says of a value
+
+    def loss_from(self, start: Array | None = None) -> Array:
+        """The first step's loss from the weights `start` [S], or in the worst state."""
+        return from_start(self.loss.reshape(-1, self.loss.shape[-1])[0], start)
+
+
+def from_start(losses: Array, start: Array | None) -> Array:
+    """The mean of `losses` [S] under `start`, or with None the largest."""
+    return losses.max() if start is None else jnp.where(start > 0, start * losses, 0).sum()
+
+
+def certificate(problem: Problem, statistics: Statistics, policy: Array) -> Certificate:
+    """What the samples prove of any `policy` [...,S], even one that was fitted to them.
+
+    The `statistics` must hold the joint sums of rewards. Pairs may have no samples.
+    """
+    fit = Fit(problem, statistics)
+    proof = Proof(fit, policy)
+    found, response = proof.loss(), proof.response
+    low, high = (jnp.where(fit.live, x[..., None], 0) for x in fit.value_range(fit.duration))
+    # A pair with no samples is given the least value, or at γ = 1 the least reward.
+    laws = response.laws
+    values = fit.values(laws.rows, jnp.where(laws.blind & jnp.isfinite(low), low, laws.rewards))
+    values = jnp.where(abs(response.steps).max() * fit.eps < 0.1, values, jnp.nan)
+    guess = jnp.where(jnp.isfinite(values), values, 0)
+    q_low, q_high = (_q_bound(proof, sign, cap, guess) for sign, cap in ((-1, -low), (1, high)))
+    lower, upper = (_value_bound(proof, sign, cap, guess) for sign, cap in ((-1, -low), (1, high)))
+    best_low, best_high = q_low.max(-1), q_high.max(-1)
+    total = jnp.fmin(found.total, (best_high - lower).clip(0))
+    lower, upper = jnp.fmax(lower, best_low - total), jnp.minimum(upper, best_high)
+
+    width, offset = reward_width(problem.reward_range), _offset(fit, 0.0)
+    value_range = jnp.stack(fit.value_range(fit.duration)) + offset[None, ..., 0]
+    return Certificate(
+        loss=width * total,
+        values=width * (values + offset),
+        value_bounds=width * (jnp.stack([lower, upper]) + offset[None]),
+        q_bounds=width * (jnp.stack([q_low, q_high]) + offset[None, ..., None]),
+        contenders=proof.contenders(found),
+        value_range=width * value_range,
+    )
+
+
+def _q_bound(proof: Proof, sign: int, cap: Array, guess: Array) -> Array:
+    """Step 5 on the models of step 1: Q* from above, or with a negative `sign` from below."""
+    fit, limits, available = proof.fit, proof.limits, proof.fit.problem.available
+    laws = fit.laws if sign > 0 else fit.laws.negated()
+    rewards = jnp.where(available, laws.rewards + fit.reward_rounding, -sign * jnp.inf)
+    ball = Ball.of((limits.free + limits.budget) / laws.visits)
+    laws, ball = fit.tiled((laws._replace(rewards=rewards), ball))
+    q_values = ceiling(fit, laws, ball, cap, sign * guess, least=sign < 0).q_values
+    return jnp.where(fit.tiled(available), sign * jnp.fmin(q_values, cap[..., None]), -jnp.inf)
+
+
+def _value_bound(proof: Proof, sign: int, cap: Array, guess: Array) -> Array:
+    """Step 5 on the true model of step 2: the policy's value from above, or from below."""
+    fit, response = proof.fit, proof.response
+    laws = response.laws if sign > 0 else response.laws.negated()
+    truth = fit.following(response.policy, proof.truth)
+    deviation = jnp.sqrt(laws.within + laws.rows.average(laws.paid**2))
+    rise = jnp.minimum(radii.rise(deviation, laws.above, truth.reward), laws.above)
+    rewards = laws.rewards + rise + fit.reward_rounding
+    return sign * true_ceiling(response, truth, rewards, cap, sign * guess)
+
+
+def _offset(fit: Fit, level: Array | float) -> Array:
+    """[...,1] what turns values of rewards less `level` into widths from the user's 0."""
+    return jnp.where(fit.endless, (level - fit.zero) * fit.duration, 0)[..., None]

@@ -1,0 +1,132 @@
+"""A policy in the fitted model: its values V̂ = M r̂, and how they follow each reward."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ...mdp.rows import Rows
+from ...numerics.linear import solve_system
+from .fit import LARGEST_DENSE, Fit, is_direct
+from .radii import Radius, largest_sum
+
+# On a large model or a long horizon, the most entries in a table of pairs against columns of M.
+MOST_ENTRIES = 2**21
+MOST_ENTRIES_IN_STEPS = 2**23
+
+
+class Response:
+    """Only the columns of M for the most sampled states are formed, unless all are cheap.
+
+    Attributes:
+        laws: [...,S] the policy's.
+        nodes: [C] the states, or steps and states, that have a column, as flat indices.
+        columns: [...,C,S] those columns of M, or lower bounds on them.
+        reference: [...,S] the weights μ of the mean from which errors are measured.
+        values: [...,S] V̂, with `level` taken from every reward to keep it small.
+        steps: [...,S] the discounted number of steps before an end.
+        rounding: [] the error in each empirical Bellman equation.
+        margin: [] a factor for the rounding in M, whose condition number is twice the steps.
+    """
+
+    def __init__(self, fit: Fit, policy: Array) -> None:
+        self.fit, self.policy, self.laws = fit, policy, fit.following(policy, fit.laws)
+        rows, weights = self.laws.rows, self.laws.visits * fit.live
+        self.reference = weights / weights.sum(-1, keepdims=True).clip(1)
+        self._form_columns(weights)
+        self.column_means = (self.columns * self.reference[..., None, :]).sum(-1)
+        self.centred = self.columns - self.column_means[..., None]
+        self.deviations = fit.each(self.deviations_at, rows, fit.ahead(self.centred))
+
+        self.level = jnp.zeros(())
+        if fit.horizon is None:
+            gain = (1 - fit.discount) * self.mean(self.formed(self.laws.rewards))
+            self.level = jnp.where(fit.endless, gain, 0)
+        rewards = self.laws.rewards - self.level
+        solved = fit.solve(rows, jnp.stack([rewards, fit.live.astype(float)], -2))
+        self.values, self.steps = jnp.unstack(solved, axis=-2)
+        residual = self.values - rewards - fit.each(Rows.expected, rows, fit.ahead(self.values))
+        size = 1 + abs(self.values).max() + abs(fit.origin)
+        self.rounding = abs(residual).max() + 8 * fit.eps * size + fit.reward_rounding
+        self.margin = 1 + 16 * fit.eps * (self.steps.max() + 4)
+
+    def _form_columns(self, weights: Array) -> None:
+        fit, rows = self.fit, self.laws.rows
+        steps, (states, actions) = fit.horizon or 1, fit.laws.visits.shape
+        if fit.horizon is not None:
+            width = MOST_ENTRIES_IN_STEPS // (steps**2 * states * actions)
+        else:
+            width = min(MOST_ENTRIES // (states * actions), LARGEST_DENSE)
+        self.complete = width >= states or (fit.horizon is None and is_direct(rows))
+        flat = jnp.arange(weights.size, dtype="int32").reshape(weights.shape)
+        nodes = flat if self.complete else flat[..., :1] + lax.top_k(weights, width)[1]
+        self.nodes = nodes.T.reshape(-1)
+        if self.complete or fit.horizon is not None:
+            units = jnp.expand_dims(self.nodes, (*range(flat.ndim - 1), -1)) == flat[..., None, :]
+            self.columns = fit.solve(rows, units.astype(float))
+        else:
+            self.columns = _confined(rows, self.nodes, fit.discount)
+
+    def mean(self, table: Array) -> Array:
+        """μ·`table` [...]."""
+        return (self.reference * table).sum(-1)
+
+    def at_nodes(self, table: Array) -> Array:
+        """[C] from [...,S]."""
+        return table.T.reshape(-1) if self.complete else table.reshape(-1)[self.nodes]
+
+    def from_nodes(self, column: Array) -> Array:
+        """[...,S] from [C], with 0 where there is no node."""
+        if self.complete:
+            return column.reshape(self.policy.shape[::-1]).T
+        return jnp.zeros(self.policy.size).at[self.nodes].set(column).reshape(self.policy.shape)
+
+    def formed(self, rewards: Array) -> Array:
+        """[...,S] the columns times `rewards` [...,S]."""
+        return self.fit.each(lambda c: (c * self.at_nodes(rewards)[:, None]).sum(0), self.columns)
+
+    def rest(self, *rewards: Array) -> list[Array]:
+        """What M adds to `formed`, for each table [...,S] of `rewards` ≥ 0."""
+        if self.complete:
+            return [jnp.zeros_like(table) for table in rewards]
+        whole = jnp.unstack(self.fit.solve(self.laws.rows, jnp.stack(rewards, -2)), axis=-2)
+        return [
+            (total - self.formed(table)).clip(0) + (self.margin - 1) / 2 * total.max()
+            for total, table in zip(whole, rewards, strict=True)
+        ]
+
+    def deviations_at(self, rows: Rows, columns: Array) -> Array:
+        """The standard deviations [C,S] or [C,S,A] of one step's `columns` at the next state."""
+        mean, square = rows.expected_each(columns), rows.expected_each(columns**2)
+        rounding = 4 * (rows.weights.shape[-1] + 2) * self.fit.eps
+        return jnp.sqrt(jnp.maximum(square - mean**2, 0) + rounding * square)
+
+    def rest_deviation(self, rows: Rows, size: Array) -> Array:
+        """Bounds that of a function which is within `size` [S] of 0, if there is a rest."""
+        if self.complete:
+            return jnp.zeros(rows.weights.shape[:-1])
+        return jnp.sqrt(rows.expected(size**2)) * ((rows.weights > 0).sum(-1) > 1)
+
+    def weighted(self, weights: Array, rise: Radius, fall: Radius) -> Radius:
+        """The radii of `weights` [C,...] times each node's error, on the side that raises it.
+
+        They are [J,G,...], because each of G steps has a model, and so a budget, of its own.
+        """
+        steps, axes = self.fit.horizon or 1, tuple(range(1, weights.ndim))
+        sides = jax.tree.map(lambda x: jnp.expand_dims(self.at_nodes(x), axes), (rise, fall))
+        chosen = jax.tree.map(lambda up, down: jnp.where(weights > 0, up, down), *sides)
+        shape = len(weights) // steps, steps, *weights.shape[1:]
+        return jax.tree.map(lambda x: x.reshape(shape), chosen.times(abs(weights)))
+
+    def largest(self, weights: Array, rise: Radius, fall: Radius, budget: Array) -> Array:
+        """Bounds one step's Σ `weights` [C,...] times the nodes' errors."""
+        return self.margin * largest_sum([self.weighted(weights, rise, fall)], budget)[0].sum(0)
+
+
+def _confined(rows: Rows, nodes: Array, discount: Array) -> Array:
+    """[C,S] the discounted visits to each of `nodes` before the first step outside them."""
+    count, states = len(nodes), len(rows.weights)
+    place = jnp.full(states, count, "int32").at[nodes].set(jnp.arange(count, dtype="int32"))
+    index = jnp.arange(count)[:, None], place[rows.next_states[nodes]]
+    inner = jnp.zeros((count, count + 1)).at[index].add(rows.weights[nodes])[:, :count]
+    inverse = solve_system(jnp.eye(count) - discount * inner, jnp.eye(count))
+    return jnp.pad(inverse.T, ((0, 0), (0, 1)))[:, place]
