@@ -79,7 +79,7 @@ def take_samples(engine: Engine, saved: Saved) -> Batch:
 
 def check_same_job(path: Path, theirs: Saved, ours: Saved) -> None:
     """Only ε, what it applies to, the budget and the declarations may differ."""
-    stated = dict.fromkeys(("start", "horizon", "states", "actions")) | theirs.header
+    stated: Any = dict.fromkeys(("start", "horizon", "states", "actions")) | theirs.header
     same = {name: np.array_equal(stated.get(name, ()), ours.header[name]) for name in _FIXED}
     same["available"] = np.array_equal(theirs.available, ours.available)
     same["terminal"] = np.array_equal(theirs.terminal, ours.terminal)
