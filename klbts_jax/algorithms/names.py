@@ -13,7 +13,7 @@ from .residual import ResidualSampling, ResidualStopping, ResidualTS
 from .rules import SamplingRule, StoppingRule
 
 
-def _bespoke(epsilon: float, loss: str = "worst", relative: bool = False) -> Bespoke:
+def _bespoke(epsilon: float, loss: str, relative: bool) -> Bespoke:
     if relative:
         raise InputError("BESPOKE takes no relative epsilon")
     return Bespoke(epsilon or None)
@@ -48,10 +48,7 @@ def named_algorithm(
 
     Only the residual rule has a use for the `objective`. The others certify every state.
     """
-    key, goal = (
-        name.strip().lower(),
-        (epsilon, *(objective if objective != EVERY_STATE else ())),
-    )
+    key, goal = name.strip().lower(), (epsilon, *objective)
     if key in _WHOLE:
         return _WHOLE[key](*goal)
     sampling, _, stopping = key.partition("+")
