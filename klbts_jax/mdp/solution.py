@@ -171,5 +171,5 @@ def _solve(mdp: MDP) -> Solution:
     # The policy's own gaps and tied ones are exactly 0, but a tied gap keeps its derivative.
     gaps = jnp.where(ties, best.gaps - lax.stop_gradient(best.gaps), best.gaps)
     gaps = jnp.where(best.rivals(model), gaps, jnp.where(best.chosen, 0, jnp.inf))
-    policy = jnp.where(jnp.isnan(values).any(), -1, best.policy)
+    policy = jnp.where(jnp.isfinite(values).all(), best.policy, -1)
     return Solution(policy, values, values[..., None] - gaps, gaps, ties)
