@@ -74,6 +74,16 @@ class Certifier(Component):
         return EVERY_STATE
 
     @property
+    def uses_known(self) -> bool:
+        """Whether it allows for `Problem.known`, and has `joint_rewards`. If not, that is None."""
+        return False
+
+    @property
+    def revealed(self) -> tuple[str, ...]:
+        """The parts of `Known` that a simulation takes from the true model. Static."""
+        return ()
+
+    @property
     def tolerance(self) -> Any:
         """The loss that a correct policy may have, in the user's units: the field `epsilon`."""
         if hasattr(self, "epsilon"):

@@ -48,13 +48,22 @@ class RuleBased(Algorithm):
         return self.parts()[1].objective
 
     @property
+    def uses_known(self) -> bool:
+        return self.parts()[1].uses_known
+
+    @property
+    def revealed(self) -> tuple[str, ...]:
+        return self.parts()[1].revealed
+
+    @property
     def tolerance(self) -> Any:
         return self.parts()[1].tolerance
 
     def init(self, problem: Problem) -> tuple[Any, Array]:
         sampling, stopping, kind = self.parts()
         each = stopping.first_visits(problem) if kind == "rounds" else 1.0
-        request = problem.sampled * jnp.where(problem.has_choice, each, 0.0)
+        each = each if problem.known is None else jnp.where(problem.known.sure, 1.0, each)
+        request = problem.wanted * jnp.where(problem.has_choice, each, 0.0)
         debts = tracking.Debts(0 * request, 0 * request) if kind == "C" else None
         rules = sampling.init(problem), stopping.init(problem)
         return _State(problem.first_policy, debts, *rules), request
@@ -70,7 +79,7 @@ class RuleBased(Algorithm):
         sampler.state = sampling.update(sampler)
         allocation = _allocation(sampling, sampler)
 
-        visits, sampled, debts = statistics.visits.astype(float), problem.sampled, state.debts
+        visits, sampled, debts = statistics.visits.astype(float), problem.wanted, state.debts
         if kind == "rounds":
             pace = stopping.pace(problem)
             request = tracking.rounds(allocation, statistics, sampled, *verdict[:2], pace)
@@ -103,7 +112,7 @@ class RuleBased(Algorithm):
 
 def _allocation(rule: SamplingRule, estimate: Estimate) -> Array:
     """The rule's weights as proportions, with NaN for a negative or infinite one."""
-    weights, sampled = jnp.asarray(rule.weights(estimate)), estimate.problem.sampled
+    weights, sampled = jnp.asarray(rule.weights(estimate)), estimate.problem.wanted
     check_shape(f"{type(rule).__name__}.weights", weights, sampled.shape)
     weights = jnp.where(sampled, jnp.where(weights < 0, jnp.nan, weights), 0)
     total = weights.sum()

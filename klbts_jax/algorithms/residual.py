@@ -1,16 +1,17 @@
 """ResidualTS's stopping and sampling rules."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from ..certificates.residual.fit import Fit
 from ..certificates.residual.loss import Loss
 from ..certificates.residual.planning import plan
-from ..certificates.residual.proof import Proof, from_start
+from ..certificates.residual.proof import Proof, from_start, prove
 from ..errors import InputError, as_number
 from ..mdp.estimate import Estimate
+from ..mdp.known import PARTS
 from ..mdp.problem import Problem, reward_width
 from ..numerics.precision import is_traced
 from .component import Certifier, Objective, static
@@ -36,6 +37,7 @@ class _Goal(Certifier):
     epsilon: Any = 0.0
     loss: str = static("worst")
     relative: bool = static(False)
+    reveal: Any = static(())
 
     def __post_init__(self) -> None:
         vars(self)["epsilon"] = as_epsilon(self.epsilon)
@@ -43,10 +45,22 @@ class _Goal(Certifier):
             raise InputError(f"loss must be 'worst' or 'start', not {self.loss!r}")
         if not isinstance(self.relative, bool):
             raise InputError(f"relative must be True or False, not {self.relative!r}")
+        parts = [self.reveal] if isinstance(self.reveal, str) else self.reveal
+        if not isinstance(parts, Collection) or any(part not in PARTS for part in parts):
+            raise InputError(f"reveal must list some of {', '.join(PARTS)}, not {self.reveal!r}")
+        vars(self)["reveal"] = tuple(part for part in PARTS if part in parts)
 
     @property
     def objective(self) -> Objective:
         return Objective(self.loss, self.relative)
+
+    @property
+    def uses_known(self) -> bool:
+        return True
+
+    @property
+    def revealed(self) -> tuple[str, ...]:
+        return self.reveal
 
 
 class ResidualStopping(_Goal, StoppingRule):
@@ -108,10 +122,11 @@ class ResidualTS(_Goal, RuleBased):
             policy within ε of optimal, in the user's reward units, ties or not.
         loss: "worst" takes the loss in every state, and "start" from the model's start.
         relative: whether ε is a share of |V*| there.
+        reveal: in a simulation, the parts of `Known` to take from the true model, by name.
     """
 
     def parts(self) -> tuple[SamplingRule, StoppingRule, str]:
-        stopping = ResidualStopping(self.epsilon, self.loss, self.relative)
+        stopping = ResidualStopping(self.epsilon, self.loss, self.relative, self.reveal)
         return ResidualSampling(), stopping, "rounds"
 
 
@@ -128,4 +143,4 @@ def _relative(proof: Proof, found: Loss, share: Any, start: Array | None) -> tup
 
 
 def _proof(estimate: Estimate) -> Proof:
-    return Proof(Fit(estimate.problem, estimate.statistics), estimate.best.policy)
+    return prove(estimate.problem, estimate.statistics, estimate.best.policy)

@@ -52,7 +52,7 @@ class Adviser:
     def look(self, policy: Any) -> None:
         """Check a job whose round has just begun, with its recommendation."""
         job = self._job
-        if job.samples >= self._due and job.ledger.visits[job.setting.problem.sampled].all():
+        if job.samples >= self._due and job.ledger.visits[job.wanted].all():
             self._due = 1.5 * job.samples
             for look in self._penalty, self._slowness, self._tie, self._loop:
                 if not self._said & {look.__name__, "_penalty"}:
@@ -96,7 +96,7 @@ class Adviser:
         job, steps = self._job, np.atleast_2d(policy)[..., None]
         if job.budget is not None or job.in_doubt or job.algorithm.stops_on_ties:
             return None
-        visits = job.ledger.visits[None]
+        visits = np.asarray(job.statistics().informed(job.setting.problem).visits)[None]
         least = np.minimum(visits, np.take_along_axis(visits, steps, 2))
         np.put_along_axis(least, steps, 0, 2)
         if least.max() < _TIE_VISITS:
@@ -122,7 +122,8 @@ def _fitted(problem: Problem, statistics: Statistics) -> MDP:
 def _standard_gaps(problem: Problem, statistics: Statistics, policy: Array) -> Array:
     """Each action's gap [...,S,A], in the standard errors from its samples and the policy's."""
     estimate = Estimate(problem, statistics, policy)
-    model, visits, best = estimate.model, estimate.visits, estimate.best
+    statistics, model, best = statistics.informed(problem), estimate.model, estimate.best
+    visits = statistics.visits.clip(1)
 
     def standard(policy: Array, values: Array, gaps: Array) -> Array:
         later = model.discount * values

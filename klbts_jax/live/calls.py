@@ -34,6 +34,28 @@ def call_batch(
     return [as_column(values, len(states)) for values in (rewards, spaces[0].indices(after))]
 
 
+def call_draw(
+    draw: Callable[..., Any], tables: Any, states: np.ndarray, actions: np.ndarray
+) -> list[np.ndarray]:
+    """The same, and the outcomes [N], from the `tables` of laws, rewards and next states."""
+    laws, rewards, next_states = tables
+    outcomes = as_outcomes(as_column(draw(laws[states, actions]), len(states)), rewards.shape[2])
+    return [rewards[states, actions, outcomes], next_states[states, actions, outcomes], outcomes]
+
+
+def as_outcomes(values: Any, count: int) -> np.ndarray:
+    """Indices [N] of outcomes, of which a pair has `count`."""
+    outcomes = as_floats("outcomes", values)
+    if outcomes.ndim != 1:
+        raise InputError(f"outcomes must be a list of indices, not of shape {outcomes.shape}")
+    if (faults := ~np.isin(outcomes, np.arange(count))).any():
+        raise InputError(
+            f"the outcome {outcomes[faults][0]:g}, at position {faults.argmax():,}, contradicts "
+            f"Known.laws, whose outcomes are 0 to {count - 1}"
+        )
+    return outcomes.astype(np.intp)
+
+
 def as_outcome(returned: Any) -> tuple[Any, Any]:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise InputError("it must return a pair: the reward, and then the next state")

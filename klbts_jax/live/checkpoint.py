@@ -13,6 +13,7 @@ from ..formats.atomic import check_replaceable
 from ..mdp.ledger import Ledger
 from . import storage
 from .batch import Batch
+from .declarations import Declarations
 from .engine import Engine
 from .storage import Saved
 
@@ -52,16 +53,15 @@ def as_saved(engine: Engine, batch: Batch, saves: list[str]) -> Saved:
         "states": spaces[0].spellings,
         "actions": spaces[1].spellings,
         "seed": engine.seed,
-        "deterministic": engine.known.deterministic,
+        "refuted": engine.declarations.contradiction is not None,
         "changed": engine.variation.changed,
         "shown": engine.variation.shown.tolist(),
         "spoilt": engine.spoilt,
     }
     outstanding = batch.outstanding.reshape(problem.available.shape)
     masks = problem.available, problem.terminal
-    saved = Saved(
-        header, *masks, outstanding, engine.ledger.cells(), batch.samples(), engine.memory()
-    )
+    cells, record = engine.ledger.cells(), engine.declarations.record
+    saved = Saved(header, *masks, outstanding, cells, batch.samples(), engine.memory(), record)
     saves = list(dict.fromkeys([*saves, saved.digest()]))
     header["saves"] = saves[:_FIRST_SAVES] + saves[_FIRST_SAVES:][-_LATEST_SAVES:]
     return saved
@@ -69,7 +69,10 @@ def as_saved(engine: Engine, batch: Batch, saves: list[str]) -> Saved:
 
 def take_samples(engine: Engine, saved: Saved) -> Batch:
     """Give `engine` the saved samples and what they have shown, and return the open batch."""
-    engine.change(saved.memory, ledger=Ledger.of(saved.cells), spoilt=saved.header["spoilt"])
+    ours = engine.known, engine.declarations.drawn
+    new = Declarations(engine.setting, *ours, saved.record, saved.cells)
+    declared = {"declarations": new, "setting": new.setting, "spoilt": saved.header["spoilt"]}
+    engine.change(saved.memory, ledger=Ledger.of(saved.cells), **declared)
     engine.variation.recall(saved.cells, saved.header["changed"], saved.header["shown"])
     batch = Batch(saved.outstanding.size)
     batch.outstanding[:] = saved.outstanding.ravel()

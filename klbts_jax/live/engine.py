@@ -16,10 +16,11 @@ from ..simulation.results import Run, report
 from ..simulation.round import Round
 from ..simulation.status import Status
 from .advice import SAY_WHICH, Adviser
+from .declarations import Declarations, Record
 from .deterministic import OneOfEach
 from .independence import IndependenceTest
 from .rounds import Rounds
-from .setting import Setting
+from .setting import SampleError, Setting
 from .variation import Variation
 
 # No number of samples tells a deterministic simulator from one with a rare enough event. A job
@@ -31,15 +32,18 @@ _FIRST_LOOK = 8
 class UnfitError(InputError):
     """The samples cannot be certified as the job stands."""
 
+    position: int | None = None  # in its batch, of a sample that contradicts a declaration
+
 
 class Engine:
     """One algorithm's rounds, with certificates held back while the samples are in doubt."""
 
     def __init__(self, setting: Setting, algorithm: Algorithm, seed: int) -> None:
         self.setting, self.algorithm, self.seed = setting, algorithm, seed
-        self.known = Known()
         self.budget: int | None = None
         self.ledger = Ledger(*setting.shape)
+        nothing = Record(Known())
+        self.declarations = Declarations(setting, Known(), False, nothing, self.ledger.cells())
         self.variation = Variation(math.prod(setting.shape), setting.problem.reward_range)
         self.independence = IndependenceTest(self.variation, setting.delta)
         self.spoilt: str | None = None  # why no sample can be used
@@ -60,10 +64,24 @@ class Engine:
         return int(self.ledger.visits.sum())
 
     @property
+    def known(self) -> Known:
+        return self.declarations.known
+
+    @property
+    def deterministic(self) -> bool:
+        return self.known.deterministic is True
+
+    @property
+    def wanted(self) -> np.ndarray:
+        """[S,A] mask of the pairs that the algorithm has a use for."""
+        informed = self.algorithm.uses_known and not self.deterministic
+        return self.setting.problem.wanted if informed else self._sampled
+
+    @property
     def fault(self) -> str | None:
         """What rules out any certificate, however many samples follow."""
-        if self.spoilt or not self.known.deterministic:
-            return self.spoilt
+        if self.spoilt or self.declarations.contradiction or not self.deterministic:
+            return self.spoilt or self.declarations.contradiction
         if self.variation.changed is None:
             looping = self.looping(1)
             return looping and f"{looping}: {NEVER_ENDS}"
@@ -76,7 +94,8 @@ class Engine:
     def in_doubt(self) -> bool:
         """Whether a certificate would now rest on samples that may not be independent."""
         declared = self.known.deterministic is not None and self.variation.changed is None
-        return bool(self.fault or (self._has_choice and not (declared or self.variation.fresh)))
+        unsure = self._has_choice and not (declared or self.variation.fresh)
+        return bool(self.fault or (unsure and self.wanted.any()))
 
     def looping(self, visits: int) -> str | None:
         """At γ = 1, a pair from which pairs of so many `visits` have shown no way to the end."""
@@ -88,7 +107,7 @@ class Engine:
 
     def memory(self) -> list[np.ndarray]:
         """The algorithm's `Rounds.memory`. No two steps in a row are taken on the same samples."""
-        idle = self._rounds is None or self.known.deterministic
+        idle = self._rounds is None or self.deterministic
         return self._memory if idle else self._started().memory(self._outdated)
 
     def change(self, memory: Any = None, **attributes: Any) -> None:
@@ -97,9 +116,26 @@ class Engine:
         vars(self).update(attributes)
         self._rounds = self._round = None
 
-    def add(self, samples: Samples, width: int, judge: bool = True) -> None:
-        """Count a whole batch. The other arguments are those of `Variation.see`."""
+    def declare(self, known: Known, drawn: bool = False) -> None:
+        """Go on under `known`, which is checked against the samples so far."""
+        earlier = self.declarations.record
+        new = Declarations(self.setting, known, drawn, earlier, self.ledger.cells())
+        self.change(declarations=new, setting=new.setting)
+
+    def check(self, *columns: Any) -> Samples:
+        """`Setting.check`. A reward that the range cannot hold contradicts declared ones too."""
+        try:
+            return self.setting.check(*columns)
+        except SampleError as error:
+            if error.sample and self.known.rewards is not None:
+                self.declarations.check(error.sample)
+                error.args = (self.declarations.contradiction or str(error),)
+            raise
+
+    def add(self, samples: Samples, width: int, judge: bool = True, outcomes: Any = None) -> None:
+        """Count a whole batch, and the `outcomes` drawn for it. The rest is for `Variation.see`."""
         if len(samples.pairs):
+            self.declarations.see(samples, outcomes)
             self.variation.see(samples, width, judge)
             self._outdated, before = True, self.ledger.visits.flatten()
             self.ledger.add(samples)
@@ -107,8 +143,13 @@ class Engine:
             self._missing -= answered
             self._asked += int(answered.sum())
             self._strayed |= bool(answered.sum() < len(samples.pairs))
-        if self.fault:
-            raise UnfitError(self.fault)
+        self._refuse_if_unfit()
+
+    def screen(self, samples: Samples) -> None:
+        """End the job at once if `samples`, which do not count yet, contradict a declaration."""
+        if self.setting.problem.known is not None:
+            self.declarations.check(samples)
+            self._refuse_if_unfit()
 
     def status(self) -> Status:
         """That of this round, which lasts until it is served."""
@@ -119,8 +160,7 @@ class Engine:
 
     def request(self, size: int, width: int) -> np.ndarray:
         """The counts [S·A] to sample next: `size` at most, which go `width` to a call."""
-        if self.fault:
-            raise UnfitError(self.fault)
+        self._refuse_if_unfit()
         running = self.status() == Status.RUNNING
         patience = math.log(2 / self.setting.delta) * min(_RAREST, _RAREST_IN_CALLS * width)
         if running and self.budget is None and self._unvaried(patience):
@@ -146,19 +186,26 @@ class Engine:
         """A forecast of the samples left before stopping."""
         if self.status() == Status.STOPPED:
             return 0.0
-        unseen = float((self._sampled & (self.ledger.visits == 0)).sum())
-        if self.known.deterministic or unseen:
-            return unseen if self.known.deterministic else math.inf
+        unseen = float((self.wanted & (self.ledger.visits == 0)).sum())
+        if self.deterministic or unseen:
+            return unseen if self.deterministic else math.inf
         if self._forecast is None:
             self._forecast = self._started().forecast(self.statistics())
         return max(self._forecast - self.samples, float(self._missing.sum()))
 
     def statistics(self) -> Statistics:
-        return self.ledger.statistics()._replace(unasked=np.float64(self.samples - self._asked))
+        unasked, outcomes = np.float64(self.samples - self._asked), self.declarations.outcomes
+        return self.ledger.statistics()._replace(unasked=unasked, outcomes=outcomes)
+
+    def _refuse_if_unfit(self) -> None:
+        if self.fault:
+            error = UnfitError(self.fault)
+            error.position = self.declarations.position
+            raise error
 
     def _started(self) -> Rounds:
         if self._rounds is None:
-            algorithm = OneOfEach() if self.known.deterministic else self.algorithm
+            algorithm = OneOfEach() if self.deterministic else self.algorithm
             rounds = Rounds(self.setting.problem, algorithm, self.budget, self.seed)
             rounds.recall(self._memory)
             rounds.check(self.statistics())
@@ -178,13 +225,13 @@ class Engine:
             rounds.keep(found)
 
         # While in doubt, sample evenly in place of stopping, or of requests too small to vary.
-        pairs, doubt = self._sampled.sum(), self.in_doubt
+        pairs, doubt = max(self.wanted.sum(), 1), self.in_doubt
         small = 0 < request.max() < 4 and samples >= _FIRST_LOOK * pairs
         self._waiting = doubt and (found.status == Status.STOPPED or small)
         self._waited_from = self._waited_from if doubt else None
         if self._waiting:
             self._waited_from = self._waited_from or samples
-            request = self._sampled * max((samples - self._waited_from) // pairs, _FIRST_LOOK)
+            request = self.wanted * max((samples - self._waited_from) // pairs, _FIRST_LOOK)
             found = found._replace(status=Status.RUNNING if left else Status.BUDGET)
         self._missing = first_of(left, request.astype(np.intp))
         self._round, self._forecast = found, None
@@ -192,10 +239,10 @@ class Engine:
         self._advise(found)
 
     def _advise(self, found: Round) -> None:
-        if found.status == Status.STOPPED or self.fault or self.known.deterministic:
+        if found.status == Status.STOPPED or self.fault or self.deterministic:
             return
         waited = self.samples - (self._waited_from or self.samples)
-        overdue = waited > 2 * _FIRST_LOOK * self._sampled.sum()
+        overdue = waited > 2 * _FIRST_LOOK * self.wanted.sum()
         ended = found.status == Status.BUDGET and (self._waiting or self._unvaried(0))
         if overdue or ended or self._unvaried(1e4):
             self._adviser.in_doubt()
@@ -206,7 +253,7 @@ class Engine:
         """Whether at least so many samples, with two of every pair, have shown no fresh draw."""
         if self.variation.shown.any() or not self.in_doubt or self.samples < samples:
             return False
-        return bool((self.ledger.visits[self._sampled] > 1).all())
+        return bool((self.ledger.visits[self.wanted] > 1).all())
 
     def _is_over(self) -> bool:
         # Samples that were not asked for change what is needed, and what is left of the budget.

@@ -58,8 +58,9 @@ def identify(
     Args:
         simulator: returns `(reward, next_state)`, fresh and independent for every sample.
         kind: "batch" for `simulator(states, actions)` on NumPy arrays, "single" for
-            `simulator(state, action)`, and "jax" for `simulator(key, state, action)`.
-        known: a `Known`, which says whether the simulator is deterministic.
+            `simulator(state, action)`, and "jax" for `simulator(key, state, action)`. With
+            "outcome", `simulator(laws)` returns an outcome's index for each of the `known` laws.
+        known: a `Known`, with what is known of the rewards, the next states and their laws.
         workers: how many processes call the simulator, or a `concurrent.futures` executor.
             Each task seeds NumPy's and `random`'s generators in its process anew.
         max_batch: the most samples in one call.
@@ -83,13 +84,15 @@ def identify(
         raise InputError(f"simulator must be a function, and kind one of {', '.join(KINDS)}")
     shape: tuple[Any, Any, Any, Any] = num_states, num_actions, discount, delta
     if job is None:
-        job = Identifier(*shape, epsilon, seed=seed, **settings)
+        job = Identifier(*shape, epsilon, known=known, seed=seed, **settings)
     elif epsilon or settings or any(value is not None for value in shape):
         raise InputError(
             "a job has its own settings: only job.epsilon, job.max_samples and known can be set"
         )
-    if known is not None:
+    elif known is not None:
         job.known = known
+    if kind == "outcome":
+        job._engine.declare(job.known, drawn=True)
     path = None if checkpoint is None else file_path(checkpoint)
     driver = KINDS[kind](simulator, job.setting, as_count("max_batch", max_batch), as_seed(seed))
     with contextlib.ExitStack() as stack:
@@ -101,6 +104,9 @@ def identify(
             job.restore(path)
             if job.samples and job.done:
                 _log.warning("%s holds a finished job, so the simulator is not called", checkpoint)
+        sharing = job.setting.problem.sharing
+        if sharing and kind != "outcome" and not sharing.telling[sharing.sources].all():
+            raise InputError('no pair tells the outcomes apart, so go on with kind="outcome"')
         job._refuse_if_partly_told()
         if job.outstanding[0].size:
             job.abandon()

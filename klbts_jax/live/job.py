@@ -20,6 +20,7 @@ from ..mdp.ledger import Samples
 from ..simulation.status import Status
 from . import checkpoint, storage
 from .batch import Batch
+from .declarations import check_unchanged
 from .engine import Engine, first_of
 from .labels import Space, from_spellings
 from .rounds import as_live_algorithm
@@ -53,9 +54,10 @@ class Identifier:
         states, actions: lists of any hashable values, to use in place of indices throughout.
         start, horizon: as for `MDP`. With a start, the default algorithm takes the loss there.
         algorithm: `ResidualTS(epsilon)` by default, or any `Algorithm` but an oracle, or a name.
-        reward_range: (lowest, highest) reward that the simulator can ever pay.
+        reward_range: (lowest, highest) reward that the simulator can ever pay. By default (0, 1),
+            or else the range of the `known` rewards.
         available, terminal, state_names, action_names: as for `MDP`.
-        known: a `Known`, which says whether the simulator is deterministic.
+        known: a `Known`. Its tables and layout stand in for the shape, the labels and the masks.
         max_samples: a budget, which counts every sample told. It, ε and `known` can be set later.
         seed: for the keys that the algorithm gets.
 
@@ -85,7 +87,7 @@ class Identifier:
         start: Any = None,
         horizon: int | None = None,
         algorithm: Algorithm | str | None = None,
-        reward_range: Any = (0.0, 1.0),
+        reward_range: Any = None,
         available: Any = None,
         terminal: Any = None,
         known: Known | None = None,
@@ -94,15 +96,29 @@ class Identifier:
         action_names: Iterable[Any] | None = None,
         seed: int = 0,
     ) -> None:
+        known = as_known(known)
+        layout = {
+            "states": states,
+            "actions": actions,
+            "available": available,
+            "terminal": terminal,
+        }
+        states, actions, available, terminal = (
+            known.layout.get(k) if x is None else x for k, x in layout.items()
+        )
+        rows, columns = known.shape
+        spaces = (
+            Space("state", rows if num_states is None else num_states, states),
+            Space("action", columns if num_actions is None else num_actions, actions),
+        )
         given = reward_range, available, terminal, (state_names, action_names)
-        spaces = Space("state", num_states, states), Space("action", num_actions, actions)
-        setting = as_setting(spaces, discount, delta, *given, start, horizon)
+        setting = as_setting(spaces, discount, delta, *given, start, horizon, known)
         algorithm = as_live_algorithm(algorithm, as_epsilon(epsilon), setting.problem)
         self._engine = Engine(setting, algorithm, as_seed(seed))
         self._batch = Batch(setting.problem.available.size)
         self._width = 1  # the `max_batch` of the last `ask`
         self._saves: list[str] = []
-        self.known, self.max_samples = as_known(known), max_samples
+        self.known, self.max_samples = known, max_samples
 
     @property
     def setting(self) -> Setting:
@@ -147,7 +163,7 @@ class Identifier:
 
     @known.setter
     def known(self, value: Known) -> None:
-        self._engine.change(known=as_known(value))
+        self._engine.declare(as_known(value))
 
     @property
     def samples(self) -> int:
@@ -205,11 +221,20 @@ class Identifier:
                 rewards,
                 here.indices(next_states),
             )
-        samples = self.setting.check(*columns)
+        samples = self._engine.check(*columns)
         if not (asked and self._batch.offer(samples)):
             self._count(samples)
         elif not self._batch.outstanding.any():
             self._close_batch()
+        else:
+            self._engine.screen(samples)
+
+    def tell_outcomes(self, outcomes: Any, law: int | None = None) -> None:
+        """Add observations of a shared law, as indices. With several laws, say which `law`."""
+        if not self._engine.declarations.drawn:
+            self._engine.declare(self.known, drawn=True)
+        samples, indices = self._engine.declarations.samples_of(outcomes, law)
+        self._engine.add(samples, len(indices), outcomes=indices)
 
     def abandon(self) -> None:
         """Give up the outstanding samples, and count the rest of their batch.
@@ -276,7 +301,7 @@ class Identifier:
                 algorithm=algorithm or named_algorithm(str(used), header["epsilon"], objective),
                 available=saved.available,
                 terminal=saved.terminal,
-                known=Known(header["deterministic"]),
+                known=saved.record.known,
                 seed=header.get("seed", 0),
                 **{name: header[name] for name in names},
             )
@@ -287,9 +312,15 @@ class Identifier:
         return job
 
     def restore(self, path: str | os.PathLike[str]) -> None:
-        """Catch up with this job's save at `path`. Only its ε, budget and `known` may differ."""
+        """Catch up with this job's save at `path`. Only its ε, budget and `known` may differ.
+
+        A table of `known` may be added or left out, and changed once a sample contradicts it.
+        """
         theirs, ours = storage.read(source := storage.file_path(path)), self._saved()
         if theirs.samples:
+            if theirs.available.shape == self.setting.shape and not theirs.header.get("refuted"):
+                when = f"{path} was saved: choose a new file, or load it and set job.known"
+                check_unchanged(self.setting, theirs.record.known, self.known, when, dropped=False)
             checkpoint.check_same_job(source, theirs, ours)
             if checkpoint.holds(theirs, ours):
                 self._take(theirs)

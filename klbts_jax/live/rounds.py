@@ -93,6 +93,8 @@ def as_live_algorithm(algorithm: Any, epsilon: float, problem: Problem) -> Algor
             "residual" if algorithm is None else algorithm, epsilon, objective
         )
     check_fit(problem, as_algorithm(algorithm))
+    if algorithm.revealed:
+        raise InputError("reveal is for a true model: give a simulator's as known=kb.Known(...)")
     if epsilon not in (0, algorithm.tolerance):
         raise InputError(
             f"epsilon is {epsilon:g}, but the algorithm's is {algorithm.tolerance:g}: "

@@ -8,8 +8,10 @@ import numpy as np
 from ..errors import InputError, as_delta, as_floats
 from ..mdp import checks
 from ..mdp.checks import Names
+from ..mdp.declared import range_of_rewards
+from ..mdp.known import Known, as_known
 from ..mdp.ledger import Samples
-from ..mdp.problem import Problem, as_problem, as_structure, rescaled
+from ..mdp.problem import Problem, as_problem, as_structure, rescaled, sampled_pairs
 from .labels import Space, Spaces
 
 _WIDE_RANGE = 1e9
@@ -23,6 +25,7 @@ class SampleError(InputError):
     """The sample at `position` in its batch cannot be used."""
 
     position = 0
+    sample: Samples | None = None  # if its reward is the fault, and is finite
 
 
 class Setting(NamedTuple):
@@ -105,6 +108,9 @@ class Setting(NamedTuple):
             where = self.describe(int(pairs[position]))
             error = SampleError(f"{where}: {cause.format(values[position])}")
             error.position = position
+            if values is rewards and np.isfinite(rewards[position]):
+                after = np.nan_to_num(next_states).clip(0, count - 1).astype(np.intp)
+                error.sample = Samples._make(x[position, None] for x in (pairs, unit, after))
             raise error
         return Samples(pairs, unit.clip(0, 1), next_states.astype(np.intp))
 
@@ -119,6 +125,7 @@ def as_setting(
     labels: Any,
     start: Any = None,
     horizon: Any = None,
+    known: Known | None = None,
 ) -> Setting:
     """The checked setting. With terminal states the range widens to hold the 0 that they pay."""
     states, actions = map(len, spaces)
@@ -128,6 +135,8 @@ def as_setting(
     discount, available, terminal, names = as_structure(
         (states, actions), discount, available, terminal, labels, horizon=horizon
     )
+    if reward_range is None:
+        reward_range = range_of_rewards(as_known(known), sampled_pairs(available, terminal))
     ends = checks.as_reward_range(reward_range)
     if terminal.any():
         ends = np.array([min(ends[0], 0.0), max(ends[1], 0.0)])

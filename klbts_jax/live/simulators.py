@@ -1,4 +1,4 @@
-"""The three kinds of simulator. Each is given a batch at a time, cut into calls."""
+"""The kinds of simulator. Each is given a batch at a time, cut into calls."""
 
 import abc
 import contextlib
@@ -15,7 +15,8 @@ from jax import Array
 
 from ..errors import InputError
 from ..mdp.ledger import Samples
-from .calls import as_column, as_outcome, call_batch, call_once
+from ..mdp.problem import reward_width
+from .calls import as_column, as_outcome, call_batch, call_draw, call_once
 from .engine import Engine, UnfitError
 from .job import DEFAULT_BATCH
 from .setting import SampleError, Setting
@@ -174,6 +175,17 @@ class Batched(Driver):
         return _gather(self, job, (states, actions), cuts, answers, judge=self.width == 1)
 
 
+class Drawn(Batched):
+    """`simulator(laws)` gives outcomes, each of which counts as a sample of one pair."""
+
+    def __init__(self, simulator: Any, setting: Setting, max_batch: int, seed: int) -> None:
+        super().__init__(simulator, setting, max_batch, seed)
+        tables, ends = setting.problem.known, setting.problem.reward_range
+        rewards = ends[0] + reward_width(ends) * tables.rewards
+        laws = tables.sharing.numbers[tables.sharing.laws]
+        self.call = functools.partial(call_draw, simulator, (laws, rewards, tables.next_states))
+
+
 _NOT_INDEPENDENT = (
     "the simulator's samples are not independent: those of {} lean the same way throughout a "
     "call. Draw every random number for each sample, as in rng.poisson(mean, len(states)), and "
@@ -221,7 +233,12 @@ class Keyed(Driver):
         _gather(self, job, (states, actions), cuts, answers(), judge=True)
 
 
-KINDS: dict[str, Callable[..., Driver]] = {"batch": Batched, "single": OneByOne, "jax": Keyed}
+KINDS: dict[str, Callable[..., Driver]] = {
+    "batch": Batched,
+    "single": OneByOne,
+    "jax": Keyed,
+    "outcome": Drawn,
+}
 
 
 def _cuts(total: int, longest: int) -> np.ndarray:
@@ -248,9 +265,9 @@ def _gather(
 def _keep(job: Engine, columns: Any, cuts: np.ndarray, width: int, judge: bool) -> Samples:
     """Count the calls up to the last of `cuts`, or up to the first with a bad sample."""
     try:
-        samples = job.setting.check(*(column[: cuts[-1]] for column in columns))
+        samples = job.check(*(column[: cuts[-1]] for column in columns[:4]))
     except SampleError as error:
         _keep(job, columns, cuts[cuts <= error.position], width, judge)
         raise
-    job.add(samples, width, judge)
+    job.add(samples, width, judge, *(column[: cuts[-1]] for column in columns[4:]))
     return samples

@@ -13,8 +13,10 @@ import numpy as np
 from ..errors import InputError
 from ..formats.atomic import replacing
 from ..formats.versions import check_version
+from ..mdp.known import PARTS, Known
 from ..mdp.ledger import Cells, Samples
 from .batch import NO_SAMPLES
+from .declarations import Record
 
 FORMAT, VERSION = "klbts_jax.identification", 2
 _UNREADABLE = OSError, EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile, zlib.error
@@ -30,6 +32,7 @@ class Saved(NamedTuple):
     cells: Cells
     held: Samples
     memory: list[np.ndarray]
+    record: Record
 
     @property
     def samples(self) -> int:
@@ -52,10 +55,16 @@ def file_path(path: Any) -> Path:
 
 def write(path: Path, saved: Saved) -> None:
     """Replace `path` once the new file is complete. The caller holds its lock."""
-    header = json.dumps({"format": FORMAT, "version": VERSION} | saved.header)
+    known, drawn, outcomes, witness = saved.record
+    declared = {"deterministic": None, "drawn": drawn, "witness": witness}
+    tables = {f"known_{name}": part for name, part in known.parts().items()}
+    if isinstance(known.deterministic, bool):
+        declared["deterministic"] = tables.pop("known_deterministic")
+    header = json.dumps({"format": FORMAT, "version": VERSION} | saved.header | declared)
     arrays = {name: getattr(saved, name) for name in ("available", "terminal", "outstanding")}
     arrays |= saved.cells._asdict() | {f"held_{k}": v for k, v in saved.held._asdict().items()}
     arrays |= {f"memory_{i}": array for i, array in enumerate(saved.memory)}
+    arrays |= tables | ({} if outcomes is None else {"outcomes": outcomes})
     with replacing(path, f".{path.name}.draft") as draft, draft.open("wb") as file:
         np.savez_compressed(file, header=np.array(header), **arrays)
 
@@ -75,7 +84,11 @@ def read(path: Path) -> Saved:
             held = Samples._make(archive[f"held_{name}"] for name in Samples._fields)
             kept = sum(name.startswith("memory_") for name in archive.files)
             memory = [archive[f"memory_{i}"] for i in range(kept)]
-            return _checked(Saved(header, *masks, archive["outstanding"], cells, held, memory))
+            known = Known(*(archive.get(f"known_{name}", header.get(name)) for name in PARTS))
+            drawn, witness = header.get("drawn", False), header.get("witness")
+            record = Record(known, drawn, archive.get("outcomes"), witness)
+            outstanding = archive["outstanding"]
+            return _checked(Saved(header, *masks, outstanding, cells, held, memory, record))
     except _UNREADABLE as error:
         raise InputError(
             f"{path} is not a readable saved identification ({error!s:.100})"
@@ -101,9 +114,10 @@ def _from_version_1(
     cells = Cells._make([pairs, next_states, *table[:2, pairs, next_states], squares])
     _, means, mean_squares = table[..., -1] / table[0, :, -1].clip(1)
     varied = np.stack([mean_squares - means**2 > 1e-10, (table[0, :, :-1] > 0).sum(1) > 1])
-    saved = Saved(header, available, terminal, 0 * available, cells, NO_SAMPLES, [])
+    saved = Saved(
+        header, available, terminal, 0 * available, cells, NO_SAMPLES, [], Record(Known())
+    )
     header |= {
-        "deterministic": None,
         "changed": int(varied.any(0).argmax()) if varied.any() else None,
         "shown": [varied.any(1).tolist()] * 2,
         "spoilt": None,

@@ -48,8 +48,9 @@ class Estimate:
     def __init__(self, problem: Problem, statistics: Statistics, start: Array) -> None:
         self.problem, self.statistics = problem, statistics
         self.visits = jnp.maximum(statistics.visits.astype(float), 1)
-        self.model = statistics.model(problem)
-        best = fitted_optimum(problem, self.model, statistics.visits, start)
+        informed = statistics.informed(problem)
+        self.model = informed.model(problem)
+        best = fitted_optimum(problem, self.model, informed.visits, start)
         rounding = best.rounding + reward_rounding(problem.reward_range)
         self.best: Evaluation = best._replace(rounding=rounding)
         self.state: Any = None

@@ -25,6 +25,7 @@ class Problem(NamedTuple):
     anytime: Any = np.True_
     seed: Any = None  # [2] the words of `key`
     start: Any = None  # [S] weights that sum to 1
+    known: Any = None  # a `declared.Declared`, or None
     # These two are static: each of their values compiles anew.
     horizon: int | None = None
     episodic: bool | None = None  # see `is_episodic`
@@ -38,6 +39,18 @@ class Problem(NamedTuple):
     def sampled(self) -> Any:
         """[S,A] mask of the pairs that can be sampled."""
         return sampled_pairs(self.available, self.terminal)
+
+    @property
+    def sharing(self) -> Any:
+        """The `declared.Sharing` of laws that are learnt for many pairs at once, or None."""
+        return self.known and self.known.sharing
+
+    @property
+    def wanted(self) -> Any:
+        """[S,A] mask of the pairs to sample: one for each shared law, and none that is given."""
+        if self.known is None:
+            return self.sampled
+        return (self.sharing.sources if self.sharing else self.sampled) & ~self.known.given
 
     @property
     def has_choice(self) -> Any:

@@ -91,6 +91,12 @@ class Rows(NamedTuple):
             return jax.tree.map(lambda x: take(x.reshape(-1, *x.shape[2:]), pairs), self)
         return jax.tree.map(lambda x: pick(x, policy), self)
 
+    def joined(self, lists: "Rows") -> "Rows":
+        """A policy's rows, with the weights of the `lists` [S,K′] added."""
+        if self.next_states is None:
+            return Rows(self.weights + lists.dense())
+        return Rows(*(jnp.concatenate(x, -1) for x in zip(self[:2], lists[:2], strict=True)))
+
     def chain(self, discount: Array, reference: Any) -> Chain:
         """The system of a policy's lists, with values measured from the state `reference`."""
         weights = discount * self.probabilities

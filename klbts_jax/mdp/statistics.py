@@ -23,6 +23,7 @@ class Statistics(NamedTuple):
     arrival_rewards: Any = None  # [S,A,K] sums by slot
     squared_rewards: Any = None  # [S,A] sums of squares
     unasked: Any = None  # [] in a live job, how many of the samples it did not request
+    outcomes: Any = None  # [S,A,K] with shared laws, the counts of the outcomes that were told
 
     @property
     def samples(self) -> Array:
@@ -42,7 +43,41 @@ class Statistics(NamedTuple):
             return None if sums is None else sums * jnp.expand_dims(factor, range(2, sums.ndim))
 
         counts = self.counts._replace(weights=scaled(self.counts.weights))
-        return Statistics._make([visits, counts, *map(scaled, self[2:5]), self.unasked])
+        sums = *map(scaled, self[2:5]), self.unasked, scaled(self.outcomes)
+        return Statistics._make([visits, counts, *sums])
+
+    def by_law(self, problem: Problem) -> Array:
+        """[G,K] the counts of each shared law's outcomes."""
+        laws, merged = problem.sharing.laws, jnp.asarray(problem.sharing.merged)
+        counts = jnp.zeros(merged.shape).at[laws].add(self.outcomes.astype(float))
+        return jnp.zeros(merged.shape).at[jnp.arange(len(merged))[:, None], merged].add(counts)
+
+    def informed(self, problem: Problem) -> "Statistics":
+        """What the samples say of each pair, given the declarations.
+
+        A pair has all the samples of its shared law, and one that the tables give has at least one.
+        """
+        known = problem.known
+        if known is None or known.next_states is None or known.rewards is None:
+            return self
+        if problem.sharing:
+            counts = self.by_law(problem)[problem.sharing.laws] * problem.sampled[..., None]
+            paid, rows = counts * known.rewards, Rows(counts, known.next_states)
+            squares = (paid * known.rewards).sum(-1)
+            self = Statistics(counts.sum(-1), rows, paid.sum(-1), paid, squares)
+        missing, (counts, listed, _) = known.given & (self.visits == 0), self.counts
+        target, reward = known.next_states[..., :1], missing * known.rewards[..., 0]
+        slots = jnp.arange(counts.shape[2], dtype="int32")[None, None]
+        added = missing[..., None] & (slots == (target if listed is None else 0))
+        return self._replace(
+            visits=self.visits + missing,
+            counts=Rows(
+                counts + added, None if listed is None else jnp.where(added, target, listed)
+            ),
+            rewards=self.rewards + reward,
+            arrival_rewards=self.arrival_rewards + added * reward[..., None],
+            squared_rewards=self.squared_rewards + reward**2,
+        )
 
     def model(self, problem: Problem) -> Dynamics:
         """The empirical model, with rewards in [0,1]. A pair with no samples stays where it is."""

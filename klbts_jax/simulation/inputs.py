@@ -10,10 +10,12 @@ from jax import Array
 
 from ..algorithms.protocol import Algorithm, as_algorithm
 from ..errors import InputError, as_count
+from ..mdp.declared import declare
 from ..mdp.model import MDP, single
 from ..mdp.problem import as_problem, reward_rounding
 from ..mdp.solution import Solution, solve
 from ..numerics.precision import is_traced
+from .reveal import reveal
 from .round import Task, as_task, check_fit
 from .simulator import Simulator, simulator
 from .status import Status
@@ -44,15 +46,19 @@ def prepare(
     problem = problem._replace(episodic=unnamed.episodic)
     check_fit(problem, algorithm)
     algorithm = algorithm.for_instance(mdp)
+    drawn = unnamed
+    if algorithm.revealed:
+        drawn, parts = reveal(unnamed, algorithm.revealed)
+        problem = declare(problem, parts, mdp.names)
     task = as_task(problem, algorithm, max_samples)
     task = task._replace(max_rounds=np.int32(min(as_count("max_rounds", max_rounds), 2**31 - 1)))
     # With a budget, a tied model is still sampled: its policy and loss bound are of use.
     best = solve(unnamed) if max_samples is None else None
-    source = _simulator(unnamed, algorithm.joint_rewards)
+    source = _simulator(drawn, algorithm.joint_rewards, task.problem.sharing is not None)
     return Inputs(source, task, _status(unnamed, task, best))
 
 
-_simulator = partial(jax.jit, static_argnums=1)(simulator)
+_simulator = partial(jax.jit, static_argnums=(1, 2))(simulator)
 
 
 @jax.jit

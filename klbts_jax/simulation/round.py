@@ -62,7 +62,8 @@ def as_task(problem: Problem, algorithm: Algorithm, max_samples: Any) -> Task:
         lambda x: (jnp if is_traced(x) else np).asarray(x, float),
         (algorithm, problem.log_confidence),
     )
-    problem = problem._replace(log_confidence=level, anytime=budget < count_limit())
+    known = problem.known if algorithm.uses_known else None
+    problem = problem._replace(log_confidence=level, anytime=budget < count_limit(), known=known)
     return Task(problem, algorithm, budget, np.int32(2**31 - 1), np.zeros(2, "uint32"))
 
 

@@ -35,10 +35,11 @@ class Simulator(NamedTuple):
     # [K,P,...] each outcome's reward in [0,1]. None where rewards are drawn apart from next
     # states: the last row of `shares` then holds the Bernoulli means.
     rewards: Array | None
+    places: Array | None = None  # [K,P,...] where each of the MDP's outcomes is in the chain
 
 
-def simulator(mdp: MDP, joint_rewards: bool) -> Simulator:
-    """The table for one MDP."""
+def simulator(mdp: MDP, joint_rewards: bool, outcomes: bool = False) -> Simulator:
+    """The table for one MDP, whose samples may also tell their `outcomes`."""
     model = unit_dynamics(mdp)
     (rows, listed, _), means = model.rows, model.rewards[..., None].clip(0, 1)
     targets = jnp.broadcast_to(jnp.arange(rows.shape[2], dtype="int32"), rows.shape)
@@ -72,7 +73,8 @@ def simulator(mdp: MDP, joint_rewards: bool) -> Simulator:
     )
     first = (rows > 0).any(1).argmax().astype("int32")
     paid = None if paid is None else arranged(paid)
-    return Simulator(shares, arranged(targets), listed, first, paid)
+    places = jnp.argsort(order).reshape(-1, len(rows)).T.astype("int32") if outcomes else None
+    return Simulator(shares, arranged(targets), listed, first, paid, places)
 
 
 class Tally(NamedTuple):
@@ -139,9 +141,11 @@ def draw(
         else jnp.moveaxis(table.reshape(slots, *visits.shape), 0, 2)
         for i, table in enumerate(sums)
     ]
-    return Tally(visits, draws), Statistics(
-        visits, Rows(shaped[0], source.next_states), *shaped[1:]
-    )
+    statistics = Statistics(visits, Rows(shaped[0], source.next_states), *shaped[1:])
+    if source.places is not None:
+        told = jnp.take_along_axis(draws, source.places, 0).reshape(-1, *visits.shape)
+        statistics = statistics._replace(outcomes=jnp.moveaxis(told, 0, 2))
+    return Tally(visits, draws), statistics
 
 
 def frequencies(source: Simulator, task: Task) -> Statistics:

@@ -22,7 +22,7 @@ def never_stopping(algorithm: Any) -> Algorithm:
     """An algorithm, or a sampling rule, that goes on until its budget is spent."""
     if isinstance(algorithm, SamplingRule):
         return Compose(algorithm, NeverStopping())
-    if not isinstance(as_algorithm(algorithm), RuleBased):
+    if not isinstance(as_algorithm(algorithm), RuleBased) or algorithm.revealed:
         return Unstopped(algorithm)
     sampling, _, tracking = algorithm.parts()
     return Compose(sampling, NeverStopping(algorithm.objective), tracking)
@@ -48,6 +48,14 @@ class Unstopped(Algorithm):
     def objective(self) -> Objective:
         return self.algorithm.objective
 
+    @property
+    def uses_known(self) -> bool:
+        return self.algorithm.uses_known
+
+    @property
+    def revealed(self) -> tuple[str, ...]:
+        return self.algorithm.revealed
+
     def for_instance(self, mdp: MDP) -> Self:
         return type(self)(self.algorithm.for_instance(mdp))
 
@@ -57,7 +65,7 @@ class Unstopped(Algorithm):
     def step(self, problem: Problem, state: Any, statistics: Statistics) -> tuple[Any, Decision]:
         state, decision = self.algorithm.step(problem, state, statistics)
         done = decision.stop & ~(problem.sampled & (decision.request >= 1)).any()
-        request = jnp.where(done, statistics.visits // 10 + 1, decision.request)
+        request = jnp.where(done, (statistics.visits // 10 + 1) * problem.wanted, decision.request)
         return state, Decision(decision.policy, jnp.array(False), request, valid=decision.valid)
 
 

@@ -59,10 +59,13 @@ def pair_radius(
     best = jnp.arange(len(ends), dtype="int32") == ends.argmax().astype("int32")
     top = ends.max() - laws.rows.expected(best * (up.centred + down.centred))
     top = jnp.maximum(top, jnp.where(best, -jnp.inf, ends).max())
-    reach = laws.above + top - laws.rows.expected(values - down.centred) + laws.blind * up.mean
+    top = laws.above + top
+    top = top if laws.successors is None else jnp.fmin(top, laws.top(ends))
+    reach = top - laws.rows.expected(values - down.centred) + laws.blind * up.mean
     reach = reach.clip(0) + response.rounding
     base, scale = radii.radius(laws.variance(values, deviation), reach, laws.visits, free, budget)
-    return Radius((jnp.where(laws.blind, reach, base) + response.rounding) * laws.unknown, scale)
+    base = jnp.where(laws.unknown, jnp.where(laws.blind, reach, base), 0)
+    return Radius(base + response.rounding, scale)
 
 
 def longest(response: Response, limits: Allowance) -> Array:
@@ -73,7 +76,8 @@ def longest(response: Response, limits: Allowance) -> Array:
     ahead = fit.discount * steps
     mean, deviation = laws.rows.expected(ahead), jnp.sqrt(laws.rows.variance(ahead))
     divergence = (fit.following(response.policy, limits.free) + limits.budget) / laws.visits
-    rise = jnp.where(laws.blind, ahead.max(), radii.rise(deviation, ahead.max() - mean, divergence))
+    reach = laws.highest(ahead) - mean
+    rise = jnp.where(laws.blind, reach, radii.rise(deviation, reach, divergence)) * laws.unknown
     spent = jnp.where(fit.live, steps - mean - rise, 1).min() - 8 * fit.eps * steps.max()
     ends = (spent > 0) & (steps >= 0).all()
     return jnp.fmin(fit.duration, jnp.where(ends, steps.max() / spent, jnp.inf))

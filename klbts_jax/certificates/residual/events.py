@@ -31,9 +31,11 @@ class Truth(NamedTuple):
 
 def allowance(fit: Fit) -> Allowance:
     """Optimal pairs pay for a union over the states, and others for one over the other pairs."""
-    unknown = fit.laws.unknown
-    states = unknown.any(1).sum().astype(float).clip(1)
-    others = jnp.maximum(unknown.sum().astype(float) - states, states)
+    random = fit.random
+    states = random.any(1).sum().astype(float).clip(1)
+    # Where an action is sure, it may be the optimal one.
+    optimal = (random.any(1) & (random == fit.problem.sampled).all(1)).sum()
+    others = jnp.maximum((random.sum() - optimal).astype(float), states)
     fee = states * jnp.log1p(1 / states) + others * jnp.log1p(1 / others)
     level = fit.problem.log_confidence + math.log((fit.horizon or 1) / (1 - TRUTH_SHARE))
     regret = _regret(fit.laws.visits)
@@ -43,7 +45,7 @@ def allowance(fit: Fit) -> Allowance:
 def truth(fit: Fit) -> Truth:
     """Each limit holds for all pairs and times, with probability 1 − δ TRUTH_SHARE / 4."""
     laws, states = fit.laws, len(fit.laws.visits)
-    pairs, visits = laws.unknown.sum().astype(float).clip(1), laws.visits
+    pairs, visits = fit.random.sum().astype(float).clip(1), laws.visits
     level = fit.problem.log_confidence + jnp.log(4 * pairs / TRUTH_SHARE)
     seen = (laws.rows.weights > 0).astype(float).sum(-1).clip(1)
     sets = jnp.minimum(states * math.log(2), seen * (1 + jnp.log(states / seen)))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ...mdp.declared import Declared
 from ...mdp.problem import Problem, rescaled, reward_rounding
 from ...mdp.rows import Rows, pick
 from ...mdp.statistics import Statistics
@@ -32,6 +33,21 @@ class Laws(NamedTuple):
     visits: Array  # at least 1
     unknown: Array  # bool: the pair must be learnt
     blind: Array  # bool: and has no samples
+    successors: Array | None = None  # [...,K′] the next states that are possible, if declared
+    offsets: Array | None = None  # [...,K′] the reward with each, less `rewards`, if declared
+
+    def highest(self, values: Array) -> Array:
+        """The largest of `values` [S] at a next state that is possible."""
+        return values.max() if self.successors is None else values[self.successors].max(-1)
+
+    def ends(self, values: Array) -> Array:
+        """[...,K′] the most that R + `values`(S′) can be with each successor, less `rewards`."""
+        offsets = self.above[..., None] if self.offsets is None else self.offsets
+        return offsets + values[self.successors]
+
+    def top(self, values: Array) -> Array:
+        """The largest R + `values`(S′) that is possible, less `rewards`."""
+        return self.above + values.max() if self.successors is None else self.ends(values).max(-1)
 
     def variance(self, values: Array, deviation: Any = 0.0) -> Array:
         """Bounds that of R + (`values` + D)(S′), if D's standard deviation is `deviation`."""
@@ -41,12 +57,13 @@ class Laws(NamedTuple):
     def negated(self) -> "Laws":
         """The laws of (−R, S′), whose rises are the falls of these."""
         flipped = self._replace(above=self.below, below=self.above)
-        return flipped._replace(rewards=-self.rewards, paid=-self.paid)
+        offsets = None if self.offsets is None else -self.offsets
+        return flipped._replace(rewards=-self.rewards, paid=-self.paid, offsets=offsets)
 
     def paying(self, rewards: Array) -> "Laws":
         """The same rows with sure `rewards`."""
         zero = jnp.zeros_like(self.within)
-        sure = self._replace(within=zero, above=zero, below=zero)
+        sure = self._replace(within=zero, above=zero, below=zero, offsets=None)
         return sure._replace(rewards=rewards, paid=jnp.zeros_like(self.paid))
 
     def highest_seen(self, values: Array) -> Array:
@@ -60,6 +77,8 @@ class Fit:
     def __init__(self, problem: Problem, statistics: Statistics) -> None:
         self.problem, self.discount, self.horizon = problem, problem.discount, problem.horizon
         self.live = self.tiled(~problem.terminal)
+        self.by_law = problem.sharing and statistics.by_law(problem)
+        statistics = statistics.informed(problem)
         unknown, visits = problem.sampled, statistics.visits.astype(float).clip(1)
         counts = statistics.counts.weights.astype(float) * unknown[..., None]
         rows = Rows(counts / visits[..., None], statistics.counts.next_states)
@@ -82,6 +101,35 @@ class Fit:
             visits=visits,
             unknown=unknown,
             blind=unknown & (statistics.visits == 0),
+        )
+        self.random = unknown  # [S,A] the pairs that may have several outcomes
+        if problem.known is not None:
+            self._declare(problem.known, mean)
+
+    def _declare(self, known: Declared, mean: Array) -> None:
+        """Confine each pair to its declared outcomes. One sample settles a pair that is sure."""
+        laws = self.laws
+        self.random = laws.unknown & ~(known.given if known.sharing else known.sure)
+        unknown = self.random | laws.blind
+        if known.next_states is not None:
+            laws = laws._replace(successors=jnp.asarray(known.next_states))
+        if known.rewards is not None:
+            mean = jnp.where(laws.blind, known.rewards.min(-1), mean)
+            offsets = known.rewards - mean[..., None]
+            laws = laws._replace(
+                rewards=(mean - self.origin) * laws.unknown,
+                above=offsets.max(-1).clip(0),
+                below=(-offsets).max(-1).clip(0),
+                offsets=None if known.next_states is None else offsets,
+            )
+        # No bound reads a settled pair's count. Plans weigh it as a usual one.
+        usual = (laws.visits * unknown).sum() / unknown.sum().clip(1)
+        self.laws = laws._replace(
+            within=laws.within * unknown,
+            above=laws.above * unknown,
+            below=laws.below * unknown,
+            visits=jnp.where(laws.unknown & ~unknown, usual.clip(1), laws.visits),
+            unknown=unknown,
         )
 
     def each(self, function: Callable[..., Any], *steps: Any) -> Any:
@@ -119,6 +167,10 @@ class Fit:
         """The least and the largest value [...] that so many steps can have."""
         low, high = -self.origin, 1 - self.origin
         return jnp.where(low < 0, low * duration, 0), jnp.where(high > 0, high * duration, 0)
+
+    def offset(self, level: Array | float) -> Array:
+        """[...,1] what turns values of rewards less `level` into widths from the user's 0."""
+        return jnp.where(self.endless, (level - self.zero) * self.duration, 0)[..., None]
 
     def solve(self, rows: Rows, rewards: Array) -> Array:
         """The values [...,M,S] of M tables of `rewards` along a policy's `rows`, or NaN."""

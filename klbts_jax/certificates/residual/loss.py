@@ -72,7 +72,7 @@ def _deviation(response: Response, divergence: Array, gains: Array, gaps: Array)
     def crude(laws: Laws, ahead: Array) -> tuple[Array, Array]:
         unsure = (1 - laws.rows.average(laws.rows.weights) + 4 * fit.eps) / 2
         boxed = jnp.sqrt(unsure.clip(0, 1 / 4)) * laws.highest_seen(ahead)
-        return jnp.minimum(boxed, jnp.sqrt(laws.rows.expected(ahead**2))), ahead.max()
+        return jnp.minimum(boxed, jnp.sqrt(laws.rows.expected(ahead**2))), laws.highest(ahead)
 
     first, top = fit.each(crude, laws, ahead)
     if not response.complete or fit.horizon is not None:
@@ -80,7 +80,7 @@ def _deviation(response: Response, divergence: Array, gains: Array, gaps: Array)
     returns = (response.columns * jnp.eye(len(gains))).sum(0).clip(1)
 
     def tighten(_: Array, deviation: Array) -> Array:
-        tilt = radii.rise(deviation, top, divergence).clip(max=top) * fit.live
+        tilt = radii.rise(deviation, top, divergence).clip(max=top) * laws.unknown
         sizes = jnp.minimum(gaps + tilt, (gains + response.formed(tilt)) / returns)
         tighter = (response.deviations * jnp.maximum(sizes, tilt)[:, None]).sum(0)
         return jnp.fmin(deviation, response.margin**2 * tighter)
@@ -90,7 +90,7 @@ def _deviation(response: Response, divergence: Array, gains: Array, gaps: Array)
 
 def _mismatch(laws: Laws, truth: Truth, divergence: Array, ahead: Array, deviation: Array) -> Array:
     """Bounds one step's (p − p̂)·Z + (p̂ − q)·Z, for 0 ≤ Z ≤ `ahead` with that `deviation`."""
-    near, top = laws.highest_seen(ahead), ahead.max()
+    near, top = laws.highest_seen(ahead), laws.highest(ahead)
     seen = jnp.minimum(radii.rise(deviation, near, truth.row), truth.excess * near)
     fall = radii.rise(deviation, laws.rows.expected(ahead), divergence)
     return jnp.minimum(seen + truth.unseen * top + fall, top) * laws.unknown

@@ -109,7 +109,7 @@ class _Search(NamedTuple):
 def _backup(laws: Laws, ball: Ball, ahead: Array, eps: Any) -> _Backup:
     """The largest mean [S,A] of R + `ahead`(S′) in the ball."""
     mean, deviation = laws.rows.expected(ahead), jnp.sqrt(laws.variance(ahead))
-    reach = laws.above + ahead.max() - mean
+    reach = laws.top(ahead) - mean
     rise = ball.spread * deviation + ball.far * reach
     if ball.near is not None:
         rise += ball.near * (laws.highest_seen(ahead - ahead.min()) + ahead.min() - mean).clip(0)
@@ -118,7 +118,7 @@ def _backup(laws: Laws, ball: Ball, ahead: Array, eps: Any) -> _Backup:
     paid = jnp.where(jnp.isfinite(laws.rewards), laws.rewards, 0)
     rounding = 4 * eps * (abs(paid) + laws.rows.expected(abs(ahead)) + abs(rise) + eps)
     tilt = jnp.where(deviation > 0, ball.spread / deviation, 0)
-    jump = jnp.where(laws.blind | (rise > 0) & whole, 1, ball.far.clip(max=1))
+    jump = jnp.where(laws.blind | (rise > 0) & whole, 1, ball.far.clip(max=1) * laws.unknown)
     return _Backup(laws.rewards + mean + rise + rounding, rise, rounding, tilt, jump)
 
 
@@ -131,6 +131,10 @@ def _newton(fit: Fit, laws: Laws, search: _Search, cap: Array) -> Array:
     weights = rows.weights * (1 + backup.tilt[:, None] * centred).clip(0)
     kept = free * (1 - backup.jump) / weights.sum(1).clip(1e-30)
     rows = Rows(weights * kept[:, None], rows.next_states)
+    if laws.successors is not None:
+        best = laws.ends(ahead).argmax(-1, keepdims=True)
+        best = pick(jnp.take_along_axis(laws.successors, best, -1), search.actions)
+        rows = rows.joined(Rows((free * backup.jump)[:, None], best))
     residual = jnp.where(free, backup.q_values + search.margin, cap) - values
     # The values move by `change` + (1 − `stay`) times the move of the largest one.
     ending = jnp.where(free, 1 - fit.discount, 1)

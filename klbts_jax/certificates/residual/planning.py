@@ -8,9 +8,9 @@ from jax import Array, lax
 from ...mdp.problem import Problem, reward_width
 from ...mdp.statistics import Statistics
 from ...numerics.lockstep import repeat
-from .fit import Fit
 from .loss import Loss
-from .proof import Proof, from_start
+from .proof import Proof, from_start, prove
+from .sharing import SharedProof
 
 # These were set by experiment.
 _GAP_FLOOR = 0.6
@@ -18,6 +18,7 @@ _POLICY_SHARE = 0.03
 _OVERSHOOT = 1.1
 _ITERATIONS = 2
 _MOST_PLANS = 100
+_LAW_FLOOR, _MOST_GROWTH = 0.1, 1e6
 
 
 class Plan(NamedTuple):
@@ -38,7 +39,14 @@ def needs(
     The loss is taken from `start` [S], or in every state. For a policy that the fitted model shows
     to be worse than that, these counts measure its rivals as finely.
     """
-    epsilon, visits = epsilon / reward_width(problem.reward_range), statistics.visits.astype(float)
+    epsilon, own = epsilon / reward_width(problem.reward_range), statistics.visits
+    if sharing := problem.sharing:
+        # A law's samples go to its source. Guess that one with none is even.
+        told = statistics.by_law(problem)
+        told += (told.sum(1, keepdims=True) == 0) / told.shape[1]
+        outcomes = told[sharing.laws] * sharing.sources[..., None]
+    statistics = statistics.informed(problem)._replace(outcomes=outcomes if sharing else None)
+    visits = statistics.visits.astype(float)
     # Guess that a pair with no samples stays where it is, or ends if every policy must.
     rows, once = statistics.model(problem).rows, visits.clip(1)
     stays = (visits > 0) | (problem.discount < 1) | (problem.horizon is not None)
@@ -47,10 +55,11 @@ def needs(
 
     def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         counts, _, number = carry
-        proof = Proof(Fit(problem, seen.scaled_to(counts)), policy)
+        proof = prove(problem, seen.scaled_to(counts), policy)
         found = proof.loss()
         wanted, shortfall, _ = plan(proof, found, jnp.asarray(epsilon), start)
-        beaten = (proof.advantages.rivals & (proof.advantages.gaps < 0)).any()
+        bounds = proof if sharing else proof.advantages
+        beaten = (bounds.rivals & (bounds.gaps < 0)).any()
         hopeless = beaten & (shortfall < 0.5)
         done = (from_start(proof.fit.first(found.total), start) <= epsilon) | hopeless
         # Where the plan asks for little, the pairs that it leans on most still grow.
@@ -60,11 +69,13 @@ def needs(
 
     first = once, jnp.array(False), jnp.int32(0)
     counts = lax.while_loop(lambda c: ~c[1] & (c[2] < _MOST_PLANS), improve, first)[0]
-    return jnp.where(problem.sampled, counts, 0)
+    return jnp.where(problem.wanted, counts - visits, 0) + own
 
 
 def plan(proof: Proof, found: Loss, epsilon: Array, start: Array | None) -> Plan:
     """The fewest samples that would bring each width down to its gap, plus what ε allows."""
+    if isinstance(proof, SharedProof):
+        return _plan_laws(proof, found.total, epsilon, start)
     fit, bounds, nothing = proof.fit, proof.advantages, jnp.zeros_like(found.total)
     slack, shares = lax.cond(
         epsilon > 0, lambda: _allowed(proof, found, epsilon, start), lambda: (nothing, nothing)
@@ -81,6 +92,19 @@ def plan(proof: Proof, found: Loss, epsilon: Array, start: Array | None) -> Plan
     counts = jnp.where(fit.laws.unknown, jnp.where(jnp.isfinite(counts.sum()), counts, even), 0)
     shortfall = jnp.where(jnp.isnan(shortfall), jnp.inf, shortfall)
     return Plan(counts, shortfall, jnp.where(bounds.rivals.any(-1), slack, epsilon).min())
+
+
+def _plan_laws(proof: SharedProof, losses: Array, epsilon: Array, start: Array | None) -> Plan:
+    """Each law's share follows its part in the widths that may count. They fall as 1/√n to 1/n."""
+    fit, sharing = proof.fit, proof.fit.problem.sharing
+    apart = jnp.where(proof.rivals, 1 + proof.advantages / proof.gaps.clip(0), 0).max()
+    ratio = jnp.fmin(from_start(fit.first(losses), start) / epsilon, apart)
+    ratio, counts = jnp.nan_to_num(ratio, nan=jnp.inf, posinf=jnp.inf), fit.by_law.sum(1).clip(1)
+    parts = (proof.guess.parts * (proof.widths > proof.gaps)[None]).reshape(len(counts), -1)
+    shares = (parts.sum(1) * jnp.sqrt(counts)) ** (2 / 3)
+    shares = jnp.fmax(shares / shares.sum(), _LAW_FLOOR / len(counts))
+    counts = shares * counts.sum() * ratio.clip(1, _MOST_GROWTH)
+    return Plan(counts[sharing.laws] * fit.problem.wanted, jnp.sqrt(ratio), jnp.zeros(()))
 
 
 def _by_pair(proof: Proof, on_policy: Array, on_rivals: Any = 0.0) -> Array:
@@ -115,7 +139,9 @@ def _fewest(proof: Proof, targets: Array) -> Array:
         widths = own * fit.tiled(shrink) + (shared * on_nodes).sum(-3) + rest * on_policy[..., None]
         return prices * widths**3
 
-    first = fit.tiled(fit.laws.visits) * (own + jnp.sqrt(own * (rest + shared.sum(-3)))) ** 3 / own
+    others = rest + shared.sum(-3)
+    mine = jnp.where(fit.tiled(fit.laws.unknown), own, others / 8 + 1e-20)
+    first = fit.tiled(fit.laws.visits) * (mine + jnp.sqrt(mine * others)) ** 3 / mine
     prices = repeat(_ITERATIONS, improve, jnp.where(bounds.rivals, first, 0))
     return fit.laws.visits / shrinking(prices) ** 2
 

@@ -1,6 +1,6 @@
 """The steps in order, and what they prove in the user's units."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,6 +14,7 @@ from .fit import Fit
 from .loss import Loss, loss, true_ceiling
 from .optimism import Ball, ceiling
 from .response import Response
+from .sharing import SharedProof
 
 
 class Proof:
@@ -21,6 +22,7 @@ class Proof:
 
     def __init__(self, fit: Fit, policy: Array) -> None:
         self.fit, self.limits, self.truth = fit, events.allowance(fit), events.truth(fit)
+        self.ball = Ball.of((self.limits.free + self.limits.budget) / fit.laws.visits)
         self.response = Response(fit, policy)
         self.drift = drift(self.response, self.limits)
         self.advantages = advantages(self.response, self.limits, self.drift)
@@ -50,9 +52,24 @@ class Proof:
     def optimal_values(self, found: Loss) -> list[Array]:
         """[...,S] a lower bound on V*, V̂ and an upper bound, in widths from the user's 0."""
         fit, response = self.fit, self.response
-        values = response.values + _offset(fit, response.level)
+        values = response.values + fit.offset(response.level)
         low, high = values - self.drift.down.total, values + self.drift.up.total + found.gains
         return [jnp.where(fit.live, x, 0) for x in (low, values, high)]
+
+    def value_bound(self, sign: int, cap: Array, guess: Array) -> Array:
+        """Step 5 on the true model of step 2: the policy's value from above, or from below."""
+        fit, response = self.fit, self.response
+        laws = response.laws if sign > 0 else response.laws.negated()
+        truth = fit.following(response.policy, self.truth)
+        deviation = jnp.sqrt(laws.within + laws.rows.average(laws.paid**2))
+        rise = jnp.minimum(radii.rise(deviation, laws.above, truth.reward), laws.above)
+        rewards = laws.rewards + rise + fit.reward_rounding
+        return sign * true_ceiling(response, truth, rewards, cap, sign * guess)
+
+
+def prove(problem: Problem, statistics: Statistics, policy: Array) -> Any:
+    """The `Proof` of `policy`, or with shared laws the `SharedProof`, which answers alike."""
+    return (SharedProof if problem.sharing else Proof)(Fit(problem, statistics), policy)
 
 
 class Certificate(NamedTuple):
@@ -83,22 +100,22 @@ def certificate(problem: Problem, statistics: Statistics, policy: Array) -> Cert
 
     The `statistics` must hold the joint sums of rewards. Pairs may have no samples.
     """
-    fit = Fit(problem, statistics)
-    proof = Proof(fit, policy)
-    found, response = proof.loss(), proof.response
+    proof = prove(problem, statistics, policy)
+    fit, found = proof.fit, proof.loss()
     low, high = (jnp.where(fit.live, x[..., None], 0) for x in fit.value_range(fit.duration))
     # A pair with no samples is given the least value, or at γ = 1 the least reward.
-    laws = response.laws
-    values = fit.values(laws.rows, jnp.where(laws.blind & jnp.isfinite(low), low, laws.rewards))
-    values = jnp.where(abs(response.steps).max() * fit.eps < 0.1, values, jnp.nan)
+    laws = fit.following(policy, fit.laws)
+    paid = jnp.where(laws.blind & jnp.isfinite(low), low, laws.rewards)
+    values, steps = jnp.unstack(fit.solve(laws.rows, jnp.stack([paid, fit.live], -2)), axis=-2)
+    values = jnp.where(abs(steps).max() * fit.eps < 0.1, values, jnp.nan)
     guess = jnp.where(jnp.isfinite(values), values, 0)
     q_low, q_high = (_q_bound(proof, sign, cap, guess) for sign, cap in ((-1, -low), (1, high)))
-    lower, upper = (_value_bound(proof, sign, cap, guess) for sign, cap in ((-1, -low), (1, high)))
+    lower, upper = (proof.value_bound(sign, cap, guess) for sign, cap in ((-1, -low), (1, high)))
     best_low, best_high = q_low.max(-1), q_high.max(-1)
     total = jnp.fmin(found.total, (best_high - lower).clip(0))
     lower, upper = jnp.fmax(lower, best_low - total), jnp.minimum(upper, best_high)
 
-    width, offset = reward_width(problem.reward_range), _offset(fit, 0.0)
+    width, offset = reward_width(problem.reward_range), fit.offset(0.0)
     value_range = jnp.stack(fit.value_range(fit.duration)) + offset[None, ..., 0]
     return Certificate(
         loss=width * total,
@@ -112,26 +129,9 @@ def certificate(problem: Problem, statistics: Statistics, policy: Array) -> Cert
 
 def _q_bound(proof: Proof, sign: int, cap: Array, guess: Array) -> Array:
     """Step 5 on the models of step 1: Q* from above, or with a negative `sign` from below."""
-    fit, limits, available = proof.fit, proof.limits, proof.fit.problem.available
+    fit, available = proof.fit, proof.fit.problem.available
     laws = fit.laws if sign > 0 else fit.laws.negated()
     rewards = jnp.where(available, laws.rewards + fit.reward_rounding, -sign * jnp.inf)
-    ball = Ball.of((limits.free + limits.budget) / laws.visits)
-    laws, ball = fit.tiled((laws._replace(rewards=rewards), ball))
+    laws, ball = fit.tiled((laws._replace(rewards=rewards), proof.ball))
     q_values = ceiling(fit, laws, ball, cap, sign * guess, least=sign < 0).q_values
     return jnp.where(fit.tiled(available), sign * jnp.fmin(q_values, cap[..., None]), -jnp.inf)
-
-
-def _value_bound(proof: Proof, sign: int, cap: Array, guess: Array) -> Array:
-    """Step 5 on the true model of step 2: the policy's value from above, or from below."""
-    fit, response = proof.fit, proof.response
-    laws = response.laws if sign > 0 else response.laws.negated()
-    truth = fit.following(response.policy, proof.truth)
-    deviation = jnp.sqrt(laws.within + laws.rows.average(laws.paid**2))
-    rise = jnp.minimum(radii.rise(deviation, laws.above, truth.reward), laws.above)
-    rewards = laws.rewards + rise + fit.reward_rounding
-    return sign * true_ceiling(response, truth, rewards, cap, sign * guess)
-
-
-def _offset(fit: Fit, level: Array | float) -> Array:
-    """[...,1] what turns values of rewards less `level` into widths from the user's 0."""
-    return jnp.where(fit.endless, (level - fit.zero) * fit.duration, 0)[..., None]

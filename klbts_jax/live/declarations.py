@@ -1,0 +1,166 @@
+"""A job's `Known` against its samples: what contradicts it, and which outcomes they tell."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..errors import InputError, as_count
+from ..mdp.declared import declare, law_numbers, reward_tolerance
+from ..mdp.known import Known
+from ..mdp.ledger import Cells, Samples
+from ..mdp.problem import reward_width
+from .calls import as_outcomes
+from .setting import Setting
+
+
+class Record(NamedTuple):
+    """What the sums of the samples do not show, and a checkpoint keeps beside them."""
+
+    known: Known
+    drawn: bool = False  # whether outcomes have been drawn, and not just seen in samples
+    outcomes: Any = None  # [S,A,K] counts, with shared laws
+    witness: Any = None  # the pair, reward and next state of a sample that contradicted it
+
+
+class Declarations:
+    """The declarations `known`, after the `cells` that were counted under an `earlier` record."""
+
+    def __init__(
+        self, setting: Setting, known: Known, drawn: bool, earlier: Record, cells: Cells
+    ) -> None:
+        if earlier.drawn and cells.counts.any():
+            check_unchanged(setting, earlier.known, known, "outcomes were drawn", dropped=True)
+            drawn = True
+        self.known, self.drawn = known, drawn
+        problem = declare(setting.problem, known, setting.names, drawn)
+        self.setting, self._tables = setting._replace(problem=problem), problem.known
+        self.outcomes = np.zeros(problem.known.rewards.shape) if problem.sharing else None
+        self.contradiction: str | None = None
+        self.position: int | None = None  # of that sample in its batch
+        self._witness: Any = None
+        if problem.known is None:
+            return
+        self._tolerance = reward_tolerance(problem.reward_range)
+        self._first = np.full((2, problem.sampled.size), np.nan)  # a deterministic pair's outcome
+        if earlier.witness:
+            self.check(Samples._make(np.array([x]) for x in earlier.witness))
+        self._recall(cells)
+        if self.outcomes is not None and earlier.outcomes is not None:
+            before = declare(setting.problem, earlier.known, setting.names, earlier.drawn).known
+            leaves = (jax.tree.leaves(x[2:]) for x in (before, problem.known))
+            if all(map(np.array_equal, *leaves)):
+                self.outcomes[:] = earlier.outcomes
+
+    @property
+    def record(self) -> Record:
+        return Record(self.known, self.drawn, self.outcomes, self._witness)
+
+    def see(self, samples: Samples, outcomes: np.ndarray | None) -> None:
+        """Check a batch, and count its `outcomes` [N], or else those that it tells."""
+        if self._tables is not None:
+            found, counted = self.check(samples), np.ones(len(samples.pairs), bool)
+            if outcomes is None and self.outcomes is not None:
+                outcomes, counted = found, self._tables.sharing.telling.ravel()[samples.pairs]
+            self._count(samples.pairs, outcomes, counted)
+
+    def check(self, samples: Samples) -> np.ndarray:
+        """Note the first contradiction, and give each sample's outcome [N], or −1."""
+        outcomes, low, high = self._match(samples)
+        self._judge(samples, low > high, outcomes < 0)
+        return outcomes
+
+    def samples_of(self, outcomes: Any, law: Any) -> tuple[Samples, np.ndarray]:
+        """`outcomes` of the user's `law`, as samples of the pair that stands for it."""
+        tables, (laws, numbers, sources, *_) = self._tables, self._tables.sharing
+        pairs = np.flatnonzero(sources & (law is None or numbers[laws] == as_count("law", law, 0)))
+        if len(pairs) != 1:
+            raise InputError(f"say which law the outcomes are of, among {numbers.tolist()!s:.60}")
+        outcomes = as_outcomes(outcomes, tables.rewards.shape[2])
+        index = *np.divmod(pairs[0], self.setting.shape[1]), outcomes
+        after = tables.next_states[index].astype(np.intp)
+        return Samples(pairs.repeat(len(outcomes)), tables.rewards[index], after), outcomes
+
+    def _match(self, samples: Samples) -> tuple[np.ndarray, ...]:
+        """The first outcome that fits each, and the least and most that its next state pays."""
+        (pairs, rewards, after), tables = samples, self._tables
+        listed, paid = (
+            None if x is None else x.reshape(-1, x.shape[2])
+            for x in (tables.next_states, tables.rewards)
+        )
+        outcomes, low, high = np.full(len(pairs), -1), *np.outer((2, -2), np.ones(len(pairs)))
+        for k in reversed(range(1 if listed is None else listed.shape[1])):
+            at = np.flatnonzero(pairs >= 0 if listed is None else listed[pairs, k] == after)
+            reward = rewards[at] if paid is None else paid[pairs[at], k]
+            low[at], high[at] = np.minimum(low[at], reward), np.maximum(high[at], reward)
+            outcomes[at[abs(rewards[at] - reward) <= self._tolerance]] = k
+        return outcomes, low, high
+
+    def _recall(self, cells: Cells) -> None:
+        """Check the sums of earlier samples, and count the outcomes that their next states tell."""
+        means = Samples(cells.pairs, cells.rewards / cells.counts, cells.next_states)
+        outcomes, low, high = self._match(means)
+        size, tolerance = self._first.shape[1], self._tolerance
+        visits, squares, mixed = (
+            np.bincount(cells.pairs, x, size)
+            for x in (cells.counts, cells.rewards * means.rewards, high > low)
+        )
+        varies = cells.squared_rewards.ravel() - squares > visits * (tolerance**2 + 1e-12)
+        varies = (varies & (mixed == 0))[cells.pairs]
+        outside = abs(means.rewards - means.rewards.clip(low, high)) > tolerance
+        unpaid = outside | (varies & (self._tables.rewards is not None))
+        self._judge(means, low > high, unpaid, varies)
+        if self.outcomes is not None:
+            # Which pairs count must follow from the tables, and not from what they gave.
+            after = np.sort(self._tables.next_states)
+            kinds = self._tables.sharing.distinct.sum(1)[self._tables.sharing.laws]
+            plain = self._tables.sharing.telling & ((np.diff(after) > 0).sum(2) + 1 == kinds)
+            self._count(cells.pairs, outcomes, cells.counts * plain.ravel()[cells.pairs])
+
+    def _judge(self, samples: Samples, astray: Any, unpaid: Any, varies: Any = False) -> None:
+        pairs, changed = samples.pairs, np.False_
+        if np.ndim(self.known.deterministic):
+            parts, new = np.stack(samples[1:]), np.isnan(self._first[0, pairs])
+            self._first[:, pairs[new]] = parts[:, new]
+            moved = abs(parts - self._first[:, pairs]) > [[self._tolerance], [0]]
+            changed = (moved.any(0) | varies) & self.known.deterministic.ravel()[pairs]
+        if self.contradiction or not (faults := astray | unpaid | changed).any():
+            return
+        at, ends = int(faults.argmax()), self.setting.problem.reward_range
+        pair, reward, after = sample = [column[at].item() for column in samples]
+        # A mean need not be any sample's reward, and the sums are checked anew in any case.
+        self._witness, self.position = (sample, at) if varies is False else (None, None)
+        if astray[at]:
+            cause, part = f"led to the state {self.setting.labels[0][after]!r}", "next_states"
+        elif not unpaid[at]:
+            cause, part = "given two outcomes", "deterministic"
+        elif varies is False:
+            cause, part = f"paid {ends[0] + reward_width(ends) * reward:.8g}", "rewards"
+        else:
+            cause, part = "paid other rewards", "rewards"
+        self.contradiction = (
+            f"{self.setting.describe(pair)} has {cause}, which contradicts Known.{part}: "
+            "correct that, or leave it out"
+        )
+
+    def _count(self, pairs: np.ndarray, outcomes: Any, counts: np.ndarray) -> None:
+        if self.outcomes is not None:
+            table = self.outcomes.reshape(-1, self.outcomes.shape[2])
+            np.add.at(table, (pairs, outcomes), 1.0 * counts * (outcomes >= 0))
+
+
+def check_unchanged(setting: Setting, old: Known, new: Known, when: str, dropped: bool) -> None:
+    """Refuse a table that differs at a pair that is sampled, or with `dropped` one that is gone."""
+    used = setting.problem.sampled
+    for name, before in old.parts().items():
+        after = getattr(new, name)
+        if name == "deterministic" or (after is None and not dropped):
+            continue
+        differs = used
+        if name == "laws" and after is not None:
+            differs = np.not_equal(*(law_numbers(x, used, setting.names) for x in (old, new)))
+        elif np.shape(after) == before.shape:
+            differs = used & (before != after).reshape(*used.shape, -1).any(2)
+        if differs.any():
+            where = setting.describe(int(differs.argmax()))
+            raise InputError(f"{where}: Known.{name} is not what it was when {when}")

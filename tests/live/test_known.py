@@ -1,0 +1,199 @@
+"""Live jobs under declarations."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from scipy.special import rel_entr
+
+import klbts_jax as kb
+
+from .. import episodic, shop
+from ..shop import GOAL, KNOWN
+
+TABLES = {"next_states": KNOWN.next_states, "rewards": KNOWN.rewards}
+RANGE = -7.75, 15
+
+
+def declaring(**parts):
+    return kb.Known(**parts, layout=KNOWN.layout)
+
+
+def changed(name, index, value):
+    table = getattr(KNOWN, name).copy()
+    table[index] = value
+    return dataclasses.replace(KNOWN, **{name: table})
+
+
+def loss(result):
+    mdp = shop.true_model()
+    return (episodic.optimal_q(mdp).max(1) - episodic.values(mdp, result.policy)).max()
+
+
+def by_outcome(seed=0, known=KNOWN, epsilon=0.5, **more):
+    return kb.identify(shop.draw(seed), kind="outcome", known=known, epsilon=epsilon, **GOAL | more)
+
+
+def test_a_shared_law_is_learnt_from_draws_or_from_one_pair_that_tells_it():
+    drawn = by_outcome()
+    sampled = kb.identify(shop.simulator(), known=KNOWN, epsilon=0.5, **GOAL)
+    apart = kb.identify(shop.simulator(), known=declaring(**TABLES), epsilon=0.5, **GOAL)
+    for result in drawn, sampled, apart:
+        assert result.stopped
+        assert loss(result) <= result.loss_bound <= 0.5
+    assert (drawn.visits > 0).sum() == (sampled.visits > 0).sum() == 1
+    assert 5 * max(drawn.samples, sampled.samples) < apart.samples
+    assert apart.visits[0, 0] == 0  # an empty shelf has one outcome, which the tables give
+
+
+def test_draws_get_the_users_numbers_for_the_laws_and_need_no_pair_to_tell_them():
+    rewards = [[[0, 0, 1], [0, 1, 1], [0.3, 0.3, 0], [1, 0, 0]]]
+    known = kb.Known(next_states=np.zeros((1, 4, 3)), rewards=rewards, laws=[7, 7, 7, 3])
+    chances, rng = {7: [0.5, 0.3, 0.2], 3: [0.8, 0.1, 0.1]}, np.random.default_rng(0)
+
+    def draw(laws):
+        return [rng.choice(3, p=chances[law]) for law in laws]
+
+    result = kb.identify(draw, kind="outcome", known=known, **GOAL)
+    assert (result.stopped, result.policy.tolist()) == (True, [3])
+    assert result.samples < 3000
+    result.job.epsilon = 0
+    with pytest.raises(kb.InputError, match=r"which law .* among \[3, 7\]"):
+        result.job.tell_outcomes([0])
+    with pytest.raises(kb.InputError, match='go on with kind="outcome"'):
+        kb.identify(shop.simulator(), job=result.job)
+
+
+def test_samples_that_hide_the_demand_are_not_counted_as_draws():
+    job = kb.Identifier(known=KNOWN, **GOAL)
+    job.tell([0, 0, 0], [1, 1, 3], *zip(*(shop.step(0, a, k) for a, k in [(1, 0), (1, 3), (3, 2)])))  # noqa: B905
+    job.tell_outcomes([3, 3, 0])
+    assert job._engine.statistics().by_law(job.setting.problem).tolist() == [[1, 0, 1, 2]]
+    assert job.samples == 6
+
+
+def test_a_sure_pair_takes_one_sample():
+    rng = np.random.default_rng(0)
+
+    def simulator(states, actions):
+        return np.where(actions == 1, rng.random(len(states)) < 0.5, 0.6 - 0.1 * actions), states
+
+    known = kb.Known(deterministic=[[True, False, True]])
+    result = kb.identify(simulator, known=known, **GOAL)
+    assert (result.stopped, result.policy.tolist()) == (True, [0])
+    assert result.visits[0, [0, 2]].tolist() == [1, 1]
+    # Any certificate needs the coin's samples to rule out a mean of 0.6.
+    flips = result.visits[0, 1]
+    mean = result.job._engine.statistics().rewards[0, 1] / flips
+    assert 1 < flips * rel_entr([mean, 1 - mean], [0.6, 0.4]).sum() / np.log(20) < 10
+
+
+CONTRADICTED = {
+    "has led to the state 1, which contradicts Known.next_states": changed(
+        "next_states", (1, 1), 2
+    ),
+    "has paid 1.75, which contradicts Known.rewards": changed("rewards", (1, 1, 1), 2),
+    "has given two outcomes, which contradicts Known.deterministic": declaring(
+        deterministic=shop.AVAILABLE
+    ),
+}
+
+
+@pytest.mark.parametrize(("message", "known"), CONTRADICTED.items(), ids=range(3))
+def test_a_contradiction_ends_the_job_and_keeps_its_samples(message, known, tmp_path):
+    job = kb.Identifier(known=known, reward_range=RANGE, **GOAL)
+    rewards, after = zip(*(shop.step(1, 1, demand) for demand in (1, 0)), strict=True)
+    with pytest.raises(kb.InputError, match=f"state 1, action 1 {message}"):
+        job.tell([1, 1], [1, 1], rewards, after)
+    job.save(tmp_path / "job")
+    for found in job, kb.Identifier.load(tmp_path / "job"):
+        assert found.samples == 2
+        with pytest.raises(kb.InputError, match=message):
+            found.ask()
+    job.known = KNOWN
+    assert job.ask()[0].size
+
+
+def test_a_contradicted_job_certifies_nothing_until_it_is_corrected(tmp_path):
+    settings = {"epsilon": 0.5, "checkpoint": tmp_path / "job", "reward_range": RANGE} | GOAL
+    wrong = changed("rewards", (0, 3, 3), 0)
+    with pytest.raises(kb.SimulatorError, match="state 0, action 3 has paid 8,") as raised:
+        kb.identify(shop.simulator(), known=wrong, **settings)
+    kept = raised.value.job.result()
+    assert (kept.stopped, kept.loss_bound) == (False, pytest.approx(22.75 * 5))
+    result = kb.identify(shop.simulator(1), known=KNOWN, **settings)
+    assert result.stopped
+    assert result.samples > kept.samples > 0
+
+
+def test_a_reward_outside_the_declared_ones_range_is_a_contradiction():
+    job = kb.Identifier(known=KNOWN, **GOAL)
+    assert job.setting.problem.reward_range.tolist() == list(RANGE)
+    with pytest.raises(kb.InputError, match=r"has paid 99, which contradicts Known.rewards"):
+        job.tell(1, 1, 99, 0)
+    with pytest.raises(kb.InputError, match="has paid 99"):
+        job.ask()
+
+
+def test_part_of_a_batch_can_contradict():
+    job = kb.Identifier(known=KNOWN, **GOAL)
+    states, actions = job.ask()
+    with pytest.raises(kb.InputError, match=r"contradicts Known.rewards"):
+        job.tell(states[0], actions[0], 1.0, 0)
+
+
+@pytest.mark.parametrize(
+    ("known", "part"),
+    [
+        (changed("next_states", (0, 3), 0), "next_states"),
+        (changed("rewards", (0, 3, 1), 0), "rewards"),
+        (declaring(rewards=KNOWN.rewards @ shop.DEMAND), "rewards"),
+        (declaring(deterministic=shop.AVAILABLE), "deterministic"),
+    ],
+)
+def test_new_declarations_are_checked_against_a_checkpoint(known, part, tmp_path):
+    job, path = kb.Identifier(known=declaring(), reward_range=RANGE, **GOAL), tmp_path / "job"
+    pairs = np.zeros(50, int), np.full(50, 3)
+    job.tell(*pairs, *shop.simulator()(*pairs))
+    job.save(path)
+    with pytest.raises(kb.SimulatorError, match=f"state 0, action 3 .* Known.{part}.* 50 samples"):
+        kb.identify(shop.simulator(), known=known, reward_range=RANGE, checkpoint=path, **GOAL)
+    job = kb.Identifier.load(path)
+    job.known = KNOWN
+    assert job._engine.statistics().by_law(job.setting.problem).sum() == job.samples == 50
+
+
+def test_rewards_that_only_average_to_the_declared_one_contradict_it():
+    job = kb.Identifier(1, 2, **GOAL)
+    job.tell([0, 0], [1, 1], [0, 1], [0, 0])
+    job.known = kb.Known(rewards=[[0, 0.5]])
+    with pytest.raises(kb.InputError, match="action 1 has paid other rewards"):
+        job.ask()
+
+
+def test_draws_are_saved_and_go_on_only_under_the_same_tables(tmp_path):
+    path = tmp_path / "job"
+    first = by_outcome(max_samples=300, checkpoint=path)
+    job = kb.Identifier.load(path)
+    assert job.known == KNOWN
+    assert job.result().loss_bound == first.loss_bound < 22.75
+    before = path.read_bytes()
+    for name, known in [
+        ("rewards", changed("rewards", (2, 1, 0), 0)),
+        ("laws", changed("laws", (2, 1), 1)),
+    ]:
+        with pytest.raises(kb.InputError, match=f"state 2, action 1: Known.{name} is not what"):
+            by_outcome(known=known, checkpoint=path)
+        with pytest.raises(kb.InputError, match=f"Known.{name} is not .* outcomes were drawn"):
+            job.known = known
+    assert path.read_bytes() == before
+    assert by_outcome(1, checkpoint=path).stopped
+
+
+def test_bad_draws_are_refused():
+    with pytest.raises(kb.SimulatorError, match=r"the outcome 4, .* contradicts Known.laws"):
+        kb.identify(lambda laws: laws + 4, kind="outcome", known=KNOWN, **GOAL)
+    with pytest.raises(kb.InputError, match="outcomes need known="):
+        by_outcome(known=declaring(**TABLES))
+    with pytest.raises(kb.InputError, match="reveal is for a true model"):
+        kb.Identifier(known=KNOWN, algorithm=kb.ResidualTS(reveal="laws"), **GOAL)
