@@ -4,8 +4,7 @@ Small means use inversion, and the rest use Hörmann's transformed rejection (BT
 generation of binomial random variates", 1993). `jax.random.binomial` runs both on every element
 until the slowest is done, and is wrong in float32 for large counts.
 
-In 64-bit mode each comparison is first made in float32. A pass that holds a close call is
-repeated in float64, so the draws are those that float64 alone would give.
+In 64-bit mode each comparison is first made in float32. A close call is repeated in float64, so the draws are those that float64 alone would give.
 """
 
 import math
@@ -18,13 +17,12 @@ from jax import Array, lax
 
 from .bits import Key, centred_uniform
 from .fusion import once
-from .rejection import take, until_accepted
+from .rejection import UNSURE, take, until_accepted
 
 # Hörmann's hat covers the distribution from this mean on.
 REJECTION_MEAN = 10
 # Above float32's error in a cumulative or acceptance probability, which the tests measure.
 CLOSE_CALL = 1e-5
-_UNSURE = -jnp.inf
 
 Uniforms = Callable[[int], Array]
 
@@ -41,36 +39,46 @@ def binomial(key: Key, stream: Array, count: Array, probability: Array) -> Array
     """
     size, runs = count.shape
     flipped = jnp.broadcast_to(probability > 0.5, count.shape)
-    n, p = count.ravel(), jnp.where(flipped, 1 - probability, probability).ravel()
+    n, p = count, jnp.where(flipped, 1 - probability, probability)
     mean = n.astype(float) * p
     small, large = (mean > 0) & (mean < REJECTION_MEAN), mean >= REJECTION_MEAN
 
-    def attempt(method: Callable[..., Array], index: Array, trial: Array) -> Array:
-        run, row = lax.rem(index, jnp.int32(runs)), lax.div(index, jnp.int32(runs))
-        words, cell = (take(key[0], run), take(key[1], run)), stream.astype("int32") * size + row
-        return method(
-            take(n, index),
-            take(p, index),
-            lambda i: once(centred_uniform(words, cell, 2 * trial + i)),
-        )
+    def attempt(method: Callable[..., Array], index: Array | None, trial: Array) -> Array:
+        if index is None:
+            own, words, row = (
+                (n, p),
+                [x[None] for x in key],
+                jnp.arange(size, dtype="int32")[:, None],
+            )
+        else:
+            own, row = (take(n, index), take(p, index)), lax.div(index, jnp.int32(runs))
+            words = [take(x, lax.rem(index, jnp.int32(runs))) for x in key]
+        cell = stream.astype("int32") * size + row
+
+        def uniform(number: int) -> Array:
+            return once(centred_uniform(words, cell, 2 * trial + number))
+
+        return method(*own, uniform, settle=index is not None)
 
     # Rejection gives offsets from the mean's whole part: float32 cannot resolve the counts.
     offsets = until_accepted(jnp.zeros_like(p), small, partial(attempt, _inversion))
     offsets = until_accepted(offsets, large, partial(attempt, _rejection))
     drawn = jnp.where(large, jnp.floor(mean), 0).astype(n.dtype) + offsets.astype(n.dtype)
-    return jnp.where(flipped, count - drawn.reshape(count.shape), drawn.reshape(count.shape))
+    return jnp.where(flipped, count - drawn, drawn)
 
 
-def _float32_first(decide: Callable[..., Array], *arguments: Array) -> Array:
+def _float32_first(decide: Callable[..., Array], settle: bool, *arguments: Array) -> Array:
     if arguments[0].dtype == "float32":
         return once(decide(*arguments, margin=0))
     quick = once(decide(*(x.astype("float32") for x in arguments), margin=CLOSE_CALL))
-    unsure = (quick == _UNSURE).any()
+    if not settle:
+        return quick.astype(float)
+    unsure = (quick == UNSURE).any()
     return lax.cond(unsure, lambda: decide(*arguments, margin=0), lambda: quick.astype(float))
 
 
-def _inversion(count: Array, p: Array, uniform: Uniforms) -> Array:
-    return _float32_first(invert, count.astype(float), p, uniform(0) + 0.5)
+def _inversion(count: Array, p: Array, uniform: Uniforms, settle: bool) -> Array:
+    return _float32_first(invert, settle, count.astype(float), p, uniform(0) + 0.5)
 
 
 def invert(n: Array, p: Array, u: Array, margin: float) -> Array:
@@ -79,28 +87,28 @@ def invert(n: Array, p: Array, u: Array, margin: float) -> Array:
     terms = 46 if p.dtype == "float64" else 32
     odds = p / (1 - p)
     mass, scale = jnp.exp(n * jnp.log1p(-p)), (n + 1) * odds
-    left, below, above = u, jnp.zeros_like(u), jnp.zeros_like(u)
+    left, below, closest = u, jnp.zeros_like(u), jnp.ones_like(u)
     for term in range(1, terms + 1):
         left = left - mass
-        below, above = (
-            below + (left > margin).astype(p.dtype),
-            above + (left > -margin).astype(p.dtype),
+        below, closest = (
+            jnp.where(left > 0, below + 1, below),
+            jnp.where(abs(left) < closest, abs(left), closest),
         )
         mass = mass * (scale * (1 / term) - odds)
     k = jnp.where((below < terms) & (below <= n), below, jnp.nan)
-    return jnp.where(below == above, k, _UNSURE)
+    return jnp.where(closest < margin, UNSURE, k)
 
 
-def _rejection(count: Array, p: Array, uniform: Uniforms) -> Array:
+def _rejection(count: Array, p: Array, uniform: Uniforms, settle: bool) -> Array:
     offset, shape = proposal(count, p, uniform(0))
 
     def decide(v: Array, *shape: Array, margin: float) -> Array:
         spare = acceptance(*shape) - v
         return jnp.where(
-            abs(spare) < margin, _UNSURE, jnp.where(spare > 0, 0, jnp.nan).astype(v.dtype)
+            abs(spare) < margin, UNSURE, jnp.where(spare > 0, 0, jnp.nan).astype(v.dtype)
         )
 
-    return offset + _float32_first(decide, 2 * abs(uniform(1)), *shape)
+    return offset + _float32_first(decide, settle, 2 * abs(uniform(1)), *shape)
 
 
 def proposal(count: Array, p: Array, u: Array) -> tuple[Array, tuple[Array, ...]]:
