@@ -4,7 +4,7 @@ Small means use inversion, and the rest use Hörmann's transformed rejection (BT
 generation of binomial random variates", 1993). `jax.random.binomial` runs both on every element
 until the slowest is done, and is wrong in float32 for large counts.
 
-In 64-bit mode each comparison is first made in float32. A close call is repeated in float64, so the draws are those that float64 alone would give.
+In 64-bit mode a pass over a whole array compares in float32. A close call is repeated in float64, so the draws are those that float64 alone would give.
 """
 
 import math
@@ -58,7 +58,7 @@ def binomial(key: Key, stream: Array, count: Array, probability: Array) -> Array
         def uniform(number: int) -> Array:
             return once(centred_uniform(words, cell, 2 * trial + number))
 
-        return method(*own, uniform, settle=index is not None)
+        return method(*own, uniform, quickly=index is None)
 
     # Rejection gives offsets from the mean's whole part: float32 cannot resolve the counts.
     offsets = until_accepted(jnp.zeros_like(p), small, partial(attempt, _inversion))
@@ -67,18 +67,14 @@ def binomial(key: Key, stream: Array, count: Array, probability: Array) -> Array
     return jnp.where(flipped, count - drawn, drawn)
 
 
-def _float32_first(decide: Callable[..., Array], settle: bool, *arguments: Array) -> Array:
-    if arguments[0].dtype == "float32":
+def _decided(decide: Callable[..., Array], quickly: bool, *arguments: Array) -> Array:
+    if not quickly or arguments[0].dtype == "float32":
         return once(decide(*arguments, margin=0))
-    quick = once(decide(*(x.astype("float32") for x in arguments), margin=CLOSE_CALL))
-    if not settle:
-        return quick.astype(float)
-    unsure = (quick == UNSURE).any()
-    return lax.cond(unsure, lambda: decide(*arguments, margin=0), lambda: quick.astype(float))
+    return once(decide(*(x.astype("float32") for x in arguments), margin=CLOSE_CALL)).astype(float)
 
 
-def _inversion(count: Array, p: Array, uniform: Uniforms, settle: bool) -> Array:
-    return _float32_first(invert, settle, count.astype(float), p, uniform(0) + 0.5)
+def _inversion(count: Array, p: Array, uniform: Uniforms, quickly: bool) -> Array:
+    return _decided(invert, quickly, count.astype(float), p, uniform(0) + 0.5)
 
 
 def invert(n: Array, p: Array, u: Array, margin: float) -> Array:
@@ -99,7 +95,7 @@ def invert(n: Array, p: Array, u: Array, margin: float) -> Array:
     return jnp.where(closest < margin, UNSURE, k)
 
 
-def _rejection(count: Array, p: Array, uniform: Uniforms, settle: bool) -> Array:
+def _rejection(count: Array, p: Array, uniform: Uniforms, quickly: bool) -> Array:
     offset, shape = proposal(count, p, uniform(0))
 
     def decide(v: Array, *shape: Array, margin: float) -> Array:
@@ -108,7 +104,7 @@ def _rejection(count: Array, p: Array, uniform: Uniforms, settle: bool) -> Array
             abs(spare) < margin, UNSURE, jnp.where(spare > 0, 0, jnp.nan).astype(v.dtype)
         )
 
-    return offset + _float32_first(decide, settle, 2 * abs(uniform(1)), *shape)
+    return offset + _decided(decide, quickly, 2 * abs(uniform(1)), *shape)
 
 
 def proposal(count: Array, p: Array, u: Array) -> tuple[Array, tuple[Array, ...]]:

@@ -22,6 +22,13 @@ def key_words(key: Array) -> Array:
     return jax.random.bits(key, (2,), "uint32")
 
 
+def run_words(seed: Array, runs: Array) -> Array:
+    """`key_words` [2,R] of `fold_in(key(seed), run)`. JAX's own way compiles sixty kernels."""
+    key = threefry(((seed >> 32).astype("uint32"), seed.astype("uint32")), 0, runs)
+    words = threefry([word[None] for word in key], 0, jnp.arange(2)[:, None])
+    return words[0] ^ words[1]
+
+
 @jax.jit
 def threefry(key: Key, first: Any, second: Any) -> Key:
     """Two random words for each value of the counter (`first`, `second`)."""

@@ -21,7 +21,7 @@ def take(array: Array, index: Array) -> Array:
 def until_accepted(drawn: Array, pending: Array, attempt: Attempt) -> Array:
     """Give each `pending` entry of `drawn` [N,R] its first trial that is accepted.
 
-    While more than a quarter are pending, it is faster to try every entry at once.
+    While more than an eighth are pending, it is faster to try every entry at once.
     """
 
     def all_at_once(carry: tuple[Array, ...]) -> Any:
@@ -33,7 +33,7 @@ def until_accepted(drawn: Array, pending: Array, attempt: Attempt) -> Array:
     def crowded(carry: tuple[Array, ...]) -> Array:
         # Counting one row in seven is enough, since only the speed depends on it.
         some = carry[1][::7]
-        return (4 * some.astype("int32").sum() > some.size) & (carry[3] < 8)
+        return (8 * some.astype("int32").sum() > some.size) & (carry[3] < 8)
 
     start = drawn, pending, jnp.zeros_like(pending), jnp.int32(0)
     drawn, pending, unsure, trial = lax.while_loop(crowded, all_at_once, start)

@@ -14,7 +14,7 @@ from ..algorithms.protocol import Algorithm
 from ..errors import InputError, as_count, as_delta
 from ..mdp.model import MDP, single
 from ..mdp.solution import solve
-from ..numerics.bits import key_words
+from ..numerics.bits import run_words
 from .inputs import MAX_ROUNDS, Inputs, prepare
 from .loop import run_together, widest_chunk
 from .results import Run
@@ -115,11 +115,9 @@ class Batch:
 def _chunk(devices: tuple[Any, ...], trace: int) -> Callable[..., Run]:
     def chunk(seed: Array, inputs: Inputs, *lanes: Array) -> Run:
         run, log_confidence, budget, used = lanes
-        root = jax.random.key(seed, impl="threefry2x32")
-        key = jax.vmap(lambda i: key_words(jax.random.fold_in(root, i)), out_axes=-1)(run)
         source, task, status = jax.tree.map(lambda x: x[..., None], inputs)
         problem = task.problem._replace(log_confidence=log_confidence)
-        task = task._replace(problem=problem, budget=budget, key=key)
+        task = task._replace(problem=problem, budget=budget, key=run_words(seed, run))
         return run_together(Inputs(source, task, jnp.where(used, status, Status.INVALID)), trace)
 
     compiled = functools.partial(jax.jit, compiler_options=_COMPILER_OPTIONS)
