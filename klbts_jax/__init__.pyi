@@ -39,6 +39,7 @@ from .live.identify import Interrupted as Interrupted
 from .live.identify import SimulatorError as SimulatorError
 from .live.identify import identify as identify
 from .live.job import Identifier as Identifier
+from .live.logs import certify as certify
 from .mdp import families as families
 from .mdp.dynamics import Dynamics as Dynamics
 from .mdp.estimate import Estimate as Estimate

@@ -20,6 +20,7 @@ SECTIONS = (
     "sparse",
     "bounds",
     "calls",
+    "logs",
     "loading",
     "sweeps",
     "commands",

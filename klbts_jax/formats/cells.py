@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 
-# Text, or the numbers and booleans of a source that has types. An empty cell is "".
+# Text, or the values of a source that has types. An empty cell is "".
 Cells = Sequence[Any]
 
 # Excel writes TRUE and FALSE in its user's language.
@@ -43,9 +43,10 @@ class Numbers:
         try:
             text = "\0" + "\0".join(cells) + "\0"
         except TypeError:
-            values = np.array(cells, object)
-            if typed := [i for i, cell in enumerate(cells) if isinstance(cell, str)]:
-                values[typed] = self.read(column, list(values[typed]), [lines[i] for i in typed])
+            values = np.fromiter(cells, object, len(cells))
+            if typed := [i for i, cell in enumerate(cells) if not isinstance(cell, int | float)]:
+                texts = list(map(str, values[typed]))
+                values[typed] = self.read(column, texts, [lines[i] for i in typed])
             return values.astype(float)
         # No probability is thousands of per cent, and a fourth decimal says so.
         noted = re.sub(r"\s*%", "0%", text) if column == "probability" and "%" in text else text
@@ -90,25 +91,34 @@ class Numbers:
 
 
 class Labels:
-    """Numbers the distinct labels of states, or of actions, in order of appearance."""
+    """Numbers the distinct labels of states, or of actions, in order of appearance.
 
-    def __init__(self) -> None:
+    In the `optional` columns, an empty cell has the code −1.
+    """
+
+    def __init__(self, optional: Sequence[str] = ()) -> None:
         self.codes: dict[str, int] = {}
+        self.cells: list[Any] = []  # the first with each code
+        self._optional = optional
         self._spellings: dict[Any, int] = {}
 
     def read(self, column: str, cells: Cells, lines: Sequence[int]) -> np.ndarray:
         """The code of each cell."""
         for cell in dict.fromkeys(cells):
-            if cell not in self._spellings:
+            if self._spellings.get(cell, -1) < 0:
                 label = (
                     str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
                 )
+                if not label and column in self._optional:
+                    self._spellings[cell] = -1
+                    continue
                 if not label or "\ufffd" in label:
                     cause = f"{label!r:.60} has lost a character: type it again"
                     raise fault(
                         lines[cells.index(cell)], f"{column} {cause if label else 'is empty'}"
                     )
                 self._spellings[cell] = self.codes.setdefault(label, len(self.codes))
+                self.cells += [cell] * (len(self.codes) - len(self.cells))
         return np.fromiter(map(self._spellings.__getitem__, cells), np.int32, len(cells))
 
 
@@ -139,10 +149,27 @@ def arrange(labels: Sequence[str]) -> tuple[list[str], tuple[str, ...] | None]:
     return labels, tuple(label[1:] if _ESCAPED.match(label) else label for label in labels)
 
 
+def as_label(cell: Any, typed: bool = False) -> Any:
+    """What a cell names. Whole numbers become integers, but text that is `typed` stays text."""
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell)
+    if not isinstance(cell, str):
+        return cell
+    text = cell.strip()
+    if not typed and (found := _INTEGER.fullmatch(text)):
+        return int(found[1])
+    return text[1:] if not typed and _ESCAPED.match(text) else text
+
+
+def folded(label: str) -> str:
+    """A label without its case, its spacing or a trailing .0."""
+    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return found[1] if (found := _INTEGER.fullmatch(key)) else key
+
+
 def first_spellings(labels: Sequence[str]) -> dict[str, str]:
-    """For each label, the first that differs from it only in case, spacing or a trailing .0."""
-    keys = [" ".join(unicodedata.normalize("NFKC", label).casefold().split()) for label in labels]
-    keys = [found[1] if (found := _INTEGER.fullmatch(key)) else key for key in keys]
+    """For each label, the first that is the same when `folded`."""
+    keys = list(map(folded, labels))
     first = dict(zip(keys[::-1], labels[::-1], strict=True))
     return {label: first[key] for label, key in zip(labels, keys, strict=True)}
 

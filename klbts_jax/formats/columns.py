@@ -1,7 +1,9 @@
 """The columns of a table, whichever of them its reader asks for."""
 
+import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from ..mdp.checks import MAX_ENTRIES, check_size
 from .archives import plain, refuse_lookalikes
 from .cells import Cells, Labels, Numbers, fault, flag, read_flags
 from .sheets import Sheet, open_sheet
+
+T = TypeVar("T")
 
 _OTHER_TITLES = {
     "state": ("idstatefrom",),
@@ -30,10 +34,11 @@ class Schema(NamedTuple):
     flags: tuple[str, ...] = ("terminal",)  # optional, true or false
     settings: tuple[str, ...] = ()  # optional, one value for the table on any or all of the rows
     sparse: tuple[str, ...] = ()  # optional numbers, in which an empty cell is NaN
+    labels: tuple[str, ...] = ()  # optional labels, in which an empty cell is −1
 
     def header(self, titles: list[str]) -> list[str | None]:
         """The column that each title stands for, or None."""
-        names = self.required + self.flags + self.settings + self.sparse
+        names = self.required + self.flags + self.settings + self.sparse + self.labels
         known = {title: x for x in names for title in (plain(x), *_OTHER_TITLES.get(x, ()))}
         return [known.get(plain(title)) for title in titles]
 
@@ -49,6 +54,7 @@ class Table(NamedTuple):
     columns: dict[str, np.ndarray]  # [N] each: the required ones, and the optional ones that it has
     states: list[str]  # the labels that `state` and `next_state` index
     actions: list[str]
+    cells: tuple[list[Any], list[Any]]  # those two, as the source holds them
     settings: dict[str, Any]
     titles: list[str]
     lines: np.ndarray  # [N]
@@ -57,6 +63,18 @@ class Table(NamedTuple):
     def fault(self, row: int, cause: str) -> InputError:
         """The error for one of the N rows."""
         return InputError(f"{self.unit} {self.lines[row]}: {cause}")
+
+
+def read_source(source: Any, read: Callable[[Any], T]) -> T:
+    """`read` of a DataFrame or of a file's `Path`, whose name its errors then start with."""
+    if hasattr(source, "columns") and hasattr(source, "iloc"):
+        return read(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"expected a path or a pandas DataFrame, not a {type(source).__name__}")
+    try:
+        return read(Path(source).expanduser())
+    except (InputError, OSError) as error:
+        raise InputError(f"{source}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def read_table(source: Any, schema: Schema) -> Table:
@@ -73,9 +91,10 @@ def read_table(source: Any, schema: Schema) -> Table:
 
 def _read(sheet: Sheet, schema: Schema, unit: str) -> Table:
     places = _places(sheet, schema)
-    states, actions, numbers = Labels(), Labels(), Numbers(sheet.delimiter)
+    states, actions, numbers = Labels(schema.labels), Labels(), Numbers(sheet.delimiter)
     readers: dict[str, Callable[[str, Cells, Sequence[int]], np.ndarray]]
-    readers = {"state": states.read, "next_state": states.read, "action": actions.read}
+    readers = {name: Labels(schema.labels).read for name in schema.labels}
+    readers |= {"state": states.read, "next_state": states.read, "action": actions.read}
     readers |= dict.fromkeys(schema.flags, read_flags)
     readers |= dict.fromkeys(schema.sparse, numbers.read_sparse)
     parts: dict[str, list[np.ndarray]] = {x: [] for x in places if x not in schema.settings}
@@ -111,7 +130,7 @@ def _read(sheet: Sheet, schema: Schema, unit: str) -> Table:
                 sheet.line, f"the column {sheet.titles[i]!r:.60} is true or false: {advice}"
             )
     columns = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
-    labels = list(states.codes), list(actions.codes)
+    labels = list(states.codes), list(actions.codes), (states.cells, actions.cells)
     return Table(columns, *labels, settings, sheet.titles, np.concatenate(numbered), unit)
 
 

@@ -72,7 +72,7 @@ def from_listing(
         if np.iterable(start) and not isinstance(start, str | Mapping) and len([*start]) == states:
             options["start"] = [*start, 0]
         terminal, states = np.append(terminal, True), states + 1
-        names = names._replace(states=names.states and (*names.states, _end_name(names.states)))
+        names = names._replace(states=names.states and (*names.states, end_name(names.states)))
     rewards = np.where(terminal[rows.state], 0, rows.reward)
     lists = by_pair((states, actions), rows.state, rows.action, rows.probability, targets, rewards)
     available = np.zeros((states, actions), bool)
@@ -104,7 +104,8 @@ def _marked(indices: np.ndarray, count: int) -> np.ndarray:
     return np.bincount(indices, minlength=count) > 0
 
 
-def _end_name(taken: Sequence[str]) -> str:
+def end_name(taken: Sequence[Any]) -> str:
+    """A name for an added terminal state."""
     name = "end"
     while name in taken:
         name += "*"

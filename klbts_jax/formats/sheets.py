@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -155,7 +155,17 @@ def _cells(column: Any) -> Cells:
     if column.dtype.kind in "biuf" and not column.hasnans:
         return column.tolist()
     cells = zip(column.tolist(), column.isna().tolist(), strict=True)
-    return ["" if empty else x if isinstance(x, int | float) else str(x) for x, empty in cells]
+    return [
+        "" if empty else x if isinstance(x, int | float | str) else _cell(x) for x, empty in cells
+    ]
+
+
+def _cell(value: Any) -> Any:
+    """Something hashable: a list or an array becomes a tuple."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if type(value) in (list, tuple):
+        return tuple(map(_cell, value))
+    return value if isinstance(value, Hashable) else str(value)
 
 
 def parsed(kind: str, read: Callable[[Path], Any], path: Path) -> Any:

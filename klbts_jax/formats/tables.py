@@ -12,6 +12,7 @@ from ..mdp.model import MDP
 from .archives import FORMAT_VERSION, plain
 from .cells import arrange, escape, first_spellings
 from .columns import Schema, Table, read_table
+from .logs import is_log
 from .outcomes import Listing, from_listing
 from .sheets import open_sheet
 from .versions import check_version
@@ -24,7 +25,13 @@ _SCHEMA = Schema(
 
 def from_table(source: Any, **options: Any) -> MDP:
     """The MDP in the file at a `Path`, or in a DataFrame. `options` replace its settings."""
-    table = read_table(source, _SCHEMA)
+    try:
+        table = read_table(source, _SCHEMA)
+    except InputError as error:
+        if "column" in str(error) and is_log(source):
+            advice = "for a log of steps, use klbts_jax.certify (klbts certify)"
+            raise InputError(f"{error}; {advice}") from None
+        raise
     settings, states, actions = dict(table.settings), table.states, table.actions
     check_version(settings.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
     if not np.any(table.columns.get("last_row", True)):

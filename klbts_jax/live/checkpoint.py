@@ -18,7 +18,7 @@ from .engine import Engine
 from .storage import Saved
 
 _NAMES = "states", "actions", "state_names", "action_names"
-_FIXED = "discount", "start", "horizon", "delta", "reward_range", *_NAMES
+_FIXED = "discount", "start", "horizon", "delta", "reward_range", "other_states", *_NAMES
 # A job remembers its first and its latest saves. One that it has forgotten is not replaced.
 _FIRST_SAVES, _LATEST_SAVES = 16, 240
 
@@ -52,6 +52,7 @@ def as_saved(engine: Engine, batch: Batch, saves: list[str]) -> Saved:
         "action_names": names.actions,
         "states": spaces[0].spellings,
         "actions": spaces[1].spellings,
+        "other_states": engine.setting.other_states or None,
         "seed": engine.seed,
         "refuted": engine.declarations.contradiction is not None,
         "changed": engine.variation.changed,
@@ -82,7 +83,7 @@ def take_samples(engine: Engine, saved: Saved) -> Batch:
 
 def check_same_job(path: Path, theirs: Saved, ours: Saved) -> None:
     """Only ε, what it applies to, the budget and the declarations may differ."""
-    stated: Any = dict.fromkeys(("start", "horizon", "states", "actions")) | theirs.header
+    stated: Any = dict.fromkeys(_FIXED) | theirs.header
     same = {name: np.array_equal(stated.get(name, ()), ours.header[name]) for name in _FIXED}
     same["available"] = np.array_equal(theirs.available, ours.available)
     same["terminal"] = np.array_equal(theirs.terminal, ours.terminal)

@@ -18,6 +18,7 @@ from ..simulation.status import Status
 from .advice import SAY_WHICH, Adviser
 from .declarations import Declarations, Record
 from .deterministic import OneOfEach
+from .evidence import Wary
 from .independence import IndependenceTest
 from .rounds import Rounds
 from .setting import SampleError, Setting
@@ -120,6 +121,8 @@ class Engine:
         """Go on under `known`, which is checked against the samples so far."""
         earlier = self.declarations.record
         new = Declarations(self.setting, known, drawn, earlier, self.ledger.cells())
+        if self.setting.other_states and new.setting.problem.known is not None:
+            raise InputError("these declarations need all the states: give num_states or states")
         self.change(declarations=new, setting=new.setting)
 
     def check(self, *columns: Any) -> Samples:
@@ -205,7 +208,8 @@ class Engine:
 
     def _started(self) -> Rounds:
         if self._rounds is None:
-            algorithm = OneOfEach() if self.deterministic else self.algorithm
+            algorithm = Wary(self.algorithm) if self.setting.other_states else self.algorithm
+            algorithm = OneOfEach() if self.deterministic else algorithm
             rounds = Rounds(self.setting.problem, algorithm, self.budget, self.seed)
             rounds.recall(self._memory)
             rounds.check(self.statistics())

@@ -14,7 +14,8 @@ from ..formats.atomic import locked
 from ..mdp.known import Known
 from ..progress import progress_bar
 from .engine import UnfitError
-from .job import DEFAULT_BATCH, Identification, Identifier, as_seed
+from .job import DEFAULT_BATCH, Identifier, as_seed
+from .result import Identification
 from .simulators import KINDS, Driver
 from .storage import file_path
 
@@ -93,6 +94,12 @@ def identify(
         job.known = known
     if kind == "outcome":
         job._engine.declare(job.known, drawn=True)
+    exact = job.setting.problem.episodic or not job.epsilon
+    if job.setting.other_states and exact and job.max_samples is None:
+        raise InputError(
+            "while other states may exist, a job can end only with epsilon above 0, and a "
+            "discount below 1 or a horizon: set job.epsilon, or give certify all the states"
+        )
     path = None if checkpoint is None else file_path(checkpoint)
     driver = KINDS[kind](simulator, job.setting, as_count("max_batch", max_batch), as_seed(seed))
     with contextlib.ExitStack() as stack:

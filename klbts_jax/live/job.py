@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from ..algorithms.component import Objective
-from ..algorithms.composing import Compose, RuleBased
+from ..algorithms.composing import Compose
 from ..algorithms.names import named_algorithm
 from ..algorithms.protocol import Algorithm
-from ..algorithms.residual import ResidualStopping, ResidualTS, as_epsilon
+from ..algorithms.residual import ResidualTS, as_epsilon
 from ..errors import InputError, as_count
 from ..formats.atomic import locked
 from ..mdp.known import Known, as_known
@@ -22,27 +22,26 @@ from . import checkpoint, storage
 from .batch import Batch
 from .declarations import check_unchanged
 from .engine import Engine, first_of
+from .evidence import Evidence, loss_and_limit
 from .labels import Space, from_spellings
-from .rounds import as_live_algorithm
+from .policies import as_policy
+from .result import Identification
+from .rounds import as_live_algorithm, is_residual
 from .setting import Setting, as_setting
 
 DEFAULT_BATCH = 65_536
-
-
-@dataclasses.dataclass(frozen=True)
-class Identification:
-    """A policy and its certificate. With probability 1 − δ, every one of a job's is true."""
-
-    policy: np.ndarray  # [S]
-    samples: int
-    stopped: bool  # whether the policy is certified to within ε
-    status: Status
-    loss_bound: float  # on V*(s) − V^policy(s) in every state, in the user's units
-    settled: np.ndarray  # [S] states whose action is known to be optimal
-    contenders: np.ndarray = dataclasses.field(repr=False)  # [S,A] actions that may be better
-    visits: np.ndarray = dataclasses.field(repr=False)  # [S,A]
-    actions: dict[Any, Any] = dataclasses.field(repr=False)  # the policy in the user's names
-    job: "Identifier" = dataclasses.field(repr=False)  # to go on from here
+_OTHER_STATES = (
+    "states that are not among these {:,} may exist, and may be worth anything in the reward "
+    "range. The bounds allow for that. Listing all the states makes them tighter"
+)
+_NEVER_VARIED = (
+    "no outcome has been seen to vary freely, so the samples bound nothing. Say why with "
+    "known=kb.Known(deterministic=True) or False"
+)
+_RISK_IS_SPENT = (
+    "this algorithm's own rule takes all of δ, so values have no further bounds. job.certify() "
+    "gives some, with a risk δ of its own"
+)
 
 
 class Identifier:
@@ -52,6 +51,8 @@ class Identifier:
         num_states, num_actions, discount: the shape of the MDP, and γ.
         delta, epsilon: the policy is within ε of optimal with probability 1 − δ.
         states, actions: lists of any hashable values, to use in place of indices throughout.
+        relative: whether ε is a share of the optimal value.
+        other_states: whether states may exist beside these, as after a log that listed none.
         start, horizon: as for `MDP`. With a start, the default algorithm takes the loss there.
         algorithm: `ResidualTS(epsilon)` by default, or any `Algorithm` but an oracle, or a name.
         reward_range: (lowest, highest) reward that the simulator can ever pay. By default (0, 1),
@@ -84,6 +85,8 @@ class Identifier:
         *,
         states: Iterable[Any] | None = None,
         actions: Iterable[Any] | None = None,
+        other_states: bool = False,
+        relative: bool = False,
         start: Any = None,
         horizon: int | None = None,
         algorithm: Algorithm | str | None = None,
@@ -113,7 +116,10 @@ class Identifier:
         )
         given = reward_range, available, terminal, (state_names, action_names)
         setting = as_setting(spaces, discount, delta, *given, start, horizon, known)
-        algorithm = as_live_algorithm(algorithm, as_epsilon(epsilon), setting.problem)
+        algorithm = as_live_algorithm(algorithm, as_epsilon(epsilon), relative, setting.problem)
+        if other_states and not is_residual(algorithm):
+            raise InputError("this algorithm needs all the states: give num_states or states")
+        setting = setting._replace(other_states=bool(other_states))
         self._engine = Engine(setting, algorithm, as_seed(seed))
         self._batch = Batch(setting.problem.available.size)
         self._width = 1  # the `max_batch` of the last `ask`
@@ -139,7 +145,7 @@ class Identifier:
         algorithm: Any = self.algorithm
         if type(algorithm) is ResidualTS:
             algorithm = dataclasses.replace(algorithm, epsilon=value)  # type: ignore[type-var]
-        elif isinstance(algorithm, RuleBased) and type(algorithm.parts()[1]) is ResidualStopping:
+        elif is_residual(algorithm):
             sampling, stopping, tracking = algorithm.parts()
             stopping = dataclasses.replace(stopping, epsilon=value)  # type: ignore
             algorithm = Compose(sampling, stopping, tracking)
@@ -247,22 +253,50 @@ class Identifier:
 
     def result(self) -> Identification:
         """The policy and its certificate, from all samples but those of an incomplete batch."""
-        run, setting = self._engine.report(), self.setting
-        states, actions = setting.labels
-        return Identification(
-            policy=np.array(run.policy),
-            samples=int(run.samples),
-            stopped=run.stopped,
-            status=run.status,
-            loss_bound=float(run.loss_bound),
-            settled=run.settled,
-            contenders=np.array(run.contenders),
-            visits=run.visits,
-            actions=dict(
-                zip(states, np.fromiter(actions, object)[run.policy.T].tolist(), strict=True)
-            ),
-            job=self,
+        run, shared = self._engine.report(), is_residual(self.algorithm)
+        shared |= self._engine.deterministic
+        policy, loss, contenders = np.array(run.policy), run.loss_bound, np.array(run.contenders)
+        return self._result(self._evidence(shared), policy, run.status, loss, contenders)
+
+    def certify(self, policy: Any = None) -> Identification:
+        """What the samples so far prove of any policy, even one that was fitted to them.
+
+        With ResidualTS, all results of a job share one δ. With another algorithm, these share a
+        second one.
+
+        Args:
+            policy: a dict, an array, a Series, a function of the state, or a DataFrame or file
+                with the columns `state` and `action`. With a horizon it may be by step: [H,S],
+                a list for each state, or a column `step`. By default, the best that can be shown.
+        """
+        evidence, objective = self._evidence(True), self.algorithm.objective
+        if policy is None:
+            policy = evidence.best_policy(objective)
+        else:
+            policy = as_policy(policy, self.setting, self._engine.ledger.visits)
+        proof = evidence.certificate(policy)
+        loss, limit = loss_and_limit(self.setting.problem, proof, self.epsilon, objective)
+        status = Status.STOPPED if (loss <= limit).all() else Status.BUDGET
+        found = self._result(evidence, policy, status, loss.max(), proof.contenders)
+        return dataclasses.replace(found, _plans=True)
+
+    def _evidence(self, spends_risk: bool) -> Evidence:
+        engine = self._engine
+        return Evidence(self.setting, engine.statistics(), spends_risk and not engine.in_doubt)
+
+    def _result(
+        self, evidence: Evidence, policy: np.ndarray, status: Status, loss: Any, contenders: Any
+    ) -> Identification:
+        notes = [_OTHER_STATES.format(self.setting.shape[0])] * self.setting.other_states
+        if not evidence.trusted:
+            doubt = self._engine.in_doubt
+            notes.append(self._engine.fault or (_NEVER_VARIED if doubt else _RISK_IS_SPENT))
+        visits, goal = (
+            self._engine.ledger.visits.astype(int),
+            (self.epsilon, self.algorithm.objective),
         )
+        found = int(visits.sum()), status == Status.STOPPED, status, float(loss), contenders, visits
+        return Identification(policy, *found, self, evidence, goal, tuple(notes))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the job. A process killed meanwhile leaves the last save whole.
@@ -296,6 +330,7 @@ class Identifier:
                 *(*saved.available.shape, header["discount"], header["delta"], header["epsilon"]),
                 states=from_spellings("state", header) if states is None else states,
                 actions=from_spellings("action", header) if actions is None else actions,
+                other_states=bool(header.get("other_states")),
                 start=header.get("start"),
                 horizon=header.get("horizon"),
                 algorithm=algorithm or named_algorithm(str(used), header["epsilon"], objective),

@@ -9,6 +9,7 @@ from ..algorithms.component import Objective
 from ..algorithms.composing import Compose, RuleBased
 from ..algorithms.names import named_algorithm
 from ..algorithms.protocol import Algorithm, as_algorithm
+from ..algorithms.residual import ResidualStopping
 from ..errors import InputError
 from ..mdp.problem import Problem
 from ..mdp.statistics import Statistics
@@ -85,16 +86,25 @@ def is_singly(algorithm: Algorithm) -> bool:
     return isinstance(algorithm, RuleBased) and algorithm.parts()[2] != "rounds"
 
 
-def as_live_algorithm(algorithm: Any, epsilon: float, problem: Problem) -> Algorithm:
+def is_residual(algorithm: Algorithm) -> bool:
+    """Whether it stops by the residual certificate, whose other bounds then add no risk."""
+    return isinstance(algorithm, RuleBased) and type(algorithm.parts()[1]) is ResidualStopping
+
+
+def as_live_algorithm(
+    algorithm: Any, epsilon: float, relative: bool, problem: Problem
+) -> Algorithm:
     """The algorithm, checked against ε. One given by name takes the loss at the start, if any."""
     if isinstance(algorithm, str | None):
-        objective = Objective("worst" if problem.start is None else "start")
+        objective = Objective("worst" if problem.start is None else "start", relative)
         algorithm = named_algorithm(
             "residual" if algorithm is None else algorithm, epsilon, objective
         )
     check_fit(problem, as_algorithm(algorithm))
     if algorithm.revealed:
         raise InputError("reveal is for a true model: give a simulator's as known=kb.Known(...)")
+    if relative and not algorithm.objective.relative:
+        raise InputError("relative=True needs an algorithm such as ResidualTS(relative=True)")
     if epsilon not in (0, algorithm.tolerance):
         raise InputError(
             f"epsilon is {epsilon:g}, but the algorithm's is {algorithm.tolerance:g}: "

@@ -35,6 +35,7 @@ class Setting(NamedTuple):
     delta: float
     names: Names
     spaces: Spaces
+    other_states: bool = False  # whether more may exist than are listed
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -94,7 +95,12 @@ class Setting(NamedTuple):
             ),
             (
                 _unknown(next_states, count),
-                f"the next state {{}} is not one of 0 to {count - 1} (the reward comes first)",
+                f"the next state {{}} is not one of 0 to {count - 1} "
+                + (
+                    "(start again with all the states)"
+                    if self.other_states
+                    else "(the reward comes first)"
+                ),
                 next_states,
             ),
         ]

@@ -26,6 +26,7 @@ class Problem(NamedTuple):
     seed: Any = None  # [2] the words of `key`
     start: Any = None  # [S] weights that sum to 1
     known: Any = None  # a `declared.Declared`, or None
+    most_states: Any = None  # [] how many may exist, if the last state stands for all not listed
     # These two are static: each of their values compiles anew.
     horizon: int | None = None
     episodic: bool | None = None  # see `is_episodic`

@@ -48,6 +48,7 @@ def truth(fit: Fit) -> Truth:
     pairs, visits = fit.random.sum().astype(float).clip(1), laws.visits
     level = fit.problem.log_confidence + jnp.log(4 * pairs / TRUTH_SHARE)
     seen = (laws.rows.weights > 0).astype(float).sum(-1).clip(1)
+    states = states if fit.problem.most_states is None else fit.problem.most_states
     sets = jnp.minimum(states * math.log(2), seen * (1 + jnp.log(states / seen)))
     named = level + jnp.log(seen * (seen + 1)) + sets
     unseen = 8 / 7 * (level + (seen - 1) * math.log(8)) / (visits - 1).clip(1e-3)

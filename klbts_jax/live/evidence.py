@@ -1,0 +1,179 @@
+"""The one certificate on a job's samples, for any policy, and with room for states never seen."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..algorithms.component import Objective
+from ..algorithms.protocol import Algorithm, Decision
+from ..certificates.residual import Certificate, certificate, needs
+from ..mdp.checks import MAX_STATES
+from ..mdp.estimate import Estimate
+from ..mdp.model import MDP
+from ..mdp.problem import Problem
+from ..mdp.rows import Rows
+from ..mdp.statistics import Statistics
+from .setting import Setting
+
+
+class Evidence:
+    """A job's samples as they stood. Unless they are `trusted`, only the reward range bounds."""
+
+    def __init__(self, setting: Setting, statistics: Statistics, trusted: bool) -> None:
+        self.setting, self.trusted = setting, trusted
+        self._given = setting.problem, jax.tree.map(np.array, statistics)
+        self._proofs: dict[bytes, Certificate] = {}
+
+    @functools.cached_property
+    @jax.enable_x64()
+    def fitted(self) -> tuple[MDP, np.ndarray]:
+        """The empirical MDP, and its optimal policy."""
+        mdp, policy = jax.device_get(_fitted(*self._given))
+        mdp.names = self.setting.names
+        return mdp, policy
+
+    def certificate(self, policy: np.ndarray) -> Any:
+        """The `Certificate` of the indices `policy` [...,S], in NumPy."""
+        if (key := policy.tobytes()) not in self._proofs:
+            self._proofs[key] = self._certified(policy)
+        return self._proofs[key]
+
+    def best_policy(self, objective: Objective) -> np.ndarray:
+        """The fitted optimum, or the most cautious policy if that has the smaller loss bound."""
+        fitted = self.fitted[1]
+        lows = self.certificate(fitted).q_bounds[0]
+        # The fitted action stays unless another is better, as where all bounds are infinite.
+        stays = np.take_along_axis(lows, fitted[..., None], -1)[..., 0] >= lows.max(-1)
+        cautious = np.where(stays, fitted, lows.argmax(-1)).astype(fitted.dtype)
+
+        def loss(policy: np.ndarray) -> tuple[float, float]:
+            losses = self.certificate(policy).loss
+            return first_step(
+                self.setting.problem, losses, objective.loss == "start"
+            ).max(), losses.sum()
+
+        return min(fitted, cautious, key=loss)
+
+    @jax.enable_x64()
+    def _certified(self, policy: np.ndarray) -> Certificate:
+        proof = jax.device_get(_certificate(*self._given, policy, self.setting.other_states))
+        if self.trusted:
+            return proof
+        problem = self.setting.problem
+        ends = np.where(problem.terminal, 0, proof.value_range[..., None])
+        return proof._replace(
+            loss=(ends[1] - ends[0]) if problem.has_choice else np.zeros(policy.shape),
+            value_bounds=ends,
+            q_bounds=np.where(problem.available, ends[..., None], -np.inf),
+            contenders=problem.sampled & (np.arange(self.setting.shape[1]) != policy[..., None]),
+        )
+
+    @jax.enable_x64()
+    def needs(self, policy: np.ndarray, epsilon: float, objective: Objective) -> np.ndarray:
+        """A forecast of the counts [S,A] that would bring the loss down to `epsilon`."""
+        static = self.setting.other_states, objective.loss == "start"
+        return np.asarray(_needs(*self._given, policy, np.float64(epsilon), *static))
+
+
+class Wary(Algorithm):
+    """Samples as `inner` does, and stops only if no state outside the list can matter."""
+
+    inner: Algorithm
+
+    @property
+    def tolerance(self) -> Any:
+        return self.inner.tolerance
+
+    @property
+    def objective(self) -> Objective:
+        return self.inner.objective
+
+    def init(self, problem: Problem) -> tuple[Any, Array]:
+        return self.inner.init(problem)
+
+    def step(self, problem: Problem, state: Any, statistics: Statistics) -> tuple[Any, Decision]:
+        state, found = self.inner.step(problem, state, statistics)
+        proof = _certificate(problem, statistics, found.policy, True)
+        loss, allowed = loss_and_limit(problem, proof, self.tolerance, self.objective)
+        request = jnp.where(found.stop, 1 + statistics.visits / 8, found.request)
+        return state, Decision(
+            found.policy, (loss <= allowed).all(), request, None, None, loss.max(), proof.contenders
+        )
+
+
+def first_step(problem: Problem, values: Any, from_start: bool = True) -> Any:
+    """The part of `values` [...,S] for step 0, and then its mean over the start if there is one."""
+    values = values[..., 0, :] if problem.horizon else values
+    if problem.start is None or not from_start:
+        return values
+    xp: Any = jnp if isinstance(values, jax.Array) else np
+    return xp.where(xp.broadcast_to(problem.start > 0, values.shape), values, 0) @ problem.start
+
+
+def loss_and_limit(
+    problem: Problem, proof: Certificate, epsilon: Any, objective: Objective
+) -> tuple[Any, Any]:
+    """The loss bound where the `objective` takes it, [] or [S], and what ε allows there."""
+    from_start = objective.loss == "start"
+    loss = first_step(problem, proof.loss, from_start)
+    if not objective.relative:
+        return loss, epsilon
+    low, high = first_step(problem, proof.q_bounds.max(-1), from_start)
+    return loss, epsilon * (low.clip(0) - high.clip(max=0))
+
+
+@jax.jit
+def _fitted(problem: Problem, statistics: Statistics) -> tuple[MDP, Array]:
+    estimate = Estimate(problem, statistics, problem.first_policy)
+    return estimate.mdp, estimate.best.policy
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _certificate(
+    problem: Problem, statistics: Statistics, policy: Array, other_states: bool
+) -> Certificate:
+    if not other_states:
+        return certificate(problem, statistics, policy)
+    proof = certificate(*_widened(problem, statistics, policy))
+    listed = [x[..., :-1] for x in proof[:3]] + [x[..., :-1, :] for x in proof[3:5]]
+    return Certificate._make([*listed, proof.value_range])
+
+
+@functools.partial(jax.jit, static_argnums=(4, 5))
+def _needs(
+    problem: Problem, seen: Statistics, policy: Array, loss: Array, wider: bool, from_start: bool
+) -> Array:
+    states = len(problem.terminal)
+    if wider:
+        problem, seen, policy = _widened(problem, seen, policy)
+    return needs(problem, seen, policy, loss, problem.start if from_start else None)[:states]
+
+
+def _widened(problem: Problem, statistics: Statistics, policy: Array) -> tuple[Any, Any, Any]:
+    """One more state, with no samples, stands for all those not listed. See docs/logs.md."""
+    states = len(problem.terminal)
+
+    def longer(array: Any, *axes: int, value: Any = 0) -> Any:
+        widths = [(0, int(axis in axes)) for axis in range(array.ndim)]
+        return jnp.pad(array, widths, constant_values=value)
+
+    counts, slots = statistics.counts, (2,) if statistics.counts.next_states is None else ()
+    statistics = statistics._replace(
+        visits=longer(statistics.visits, 0),
+        counts=Rows(longer(counts.weights, 0, *slots), None if slots else longer(counts[1], 0)),
+        rewards=longer(statistics.rewards, 0),
+        arrival_rewards=longer(statistics.arrival_rewards, 0, *slots),
+        squared_rewards=longer(statistics.squared_rewards, 0),
+    )
+    problem = problem._replace(
+        available=longer(problem.available, 0, value=True),
+        terminal=longer(problem.terminal, 0),
+        start=None if problem.start is None else longer(problem.start, 0),
+        log_confidence=problem.log_confidence + np.log(states * (states + 1.0)),
+        most_states=MAX_STATES,
+    )
+    return problem, statistics, longer(policy, policy.ndim - 1)
