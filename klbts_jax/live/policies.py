@@ -27,9 +27,8 @@ def as_policy(policy: Any, setting: Setting, visits: np.ndarray) -> np.ndarray:
     elif hasattr(policy, "items"):
         policy = dict(policy.items())
     elif _is_indices(policy, setting):
-        policy = {
-            states.labels[i]: actions.at(x).tolist() for i, x in enumerate(np.array(policy).T)
-        }
+        taken = actions.at(np.array(policy).T).tolist()
+        policy = dict(zip(states.labels, taken, strict=True))
     else:
         policy = _from_sequence(policy, setting)
 

@@ -104,17 +104,18 @@ def test_numbers_that_could_be_actions_or_indices():
         kb.certify(log, 2, **GOAL, policy=np.array([1, 1]))
 
 
-def test_what_it_says_to_collect_is_about_enough():
-    result = kb.certify(LOG[:300], **SHAPE, epsilon=0.1)
-    wanted, job = result.to_collect, result.job
-    asked = [wanted[name].repeat(2 * wanted.samples).to_numpy() for name in COLUMNS[:2]]
-    assert not result.stopped
-    assert f"collect about {wanted.samples.sum():,} more" in str(result)
-    direct = kb.identify(numpy_simulator(), **SHAPE, epsilon=0.1)
-    assert wanted.samples.sum() < 5 * direct.samples
-    job.tell(*asked, *numpy_simulator(5)(*asked))
-    assert job.certify().stopped
-    assert result.visits.sum() == 300
+def test_collecting_what_it_says_certifies_with_few_samples():
+    first = result = kb.certify(LOG[:300], **SHAPE, epsilon=0.1)
+    assert f"collect about {first.to_collect.samples.sum():,} more" in str(first)
+    simulator = numpy_simulator(5)
+    for _ in range(8):
+        wanted = result.to_collect
+        asked = [wanted[name].repeat(wanted.samples).to_numpy(int) for name in COLUMNS[:2]]
+        result.job.tell(*asked, *simulator(*asked))
+        result = result.job.certify()
+    assert result.stopped
+    assert result.samples < 3 * kb.identify(simulator, **SHAPE, epsilon=0.1).samples
+    assert first.visits.sum() == 300
 
 
 def test_a_state_that_the_log_lacks_cannot_make_it_false():
@@ -128,8 +129,8 @@ def test_a_state_that_the_log_lacks_cannot_make_it_false():
     result = kb.certify(log, discount=0.999, delta=0.05)
     assert result.actions == {0: 0}
     assert result.loss_bound > loss
-    assert "may exist" in str(result)
-    assert "every action (2)" in str(result)
+    assert "every action (2)" in result.notes[0]
+    assert "may exist" in result.notes[1]
 
 
 def test_an_end_that_the_log_lacks_cannot_make_it_false():
