@@ -4,7 +4,8 @@ Small means use inversion, and the rest use Hörmann's transformed rejection (BT
 generation of binomial random variates", 1993). `jax.random.binomial` runs both on every element
 until the slowest is done, and is wrong in float32 for large counts.
 
-In 64-bit mode a pass over a whole array compares in float32. A close call is repeated in float64, so the draws are those that float64 alone would give.
+In 64-bit mode a pass over a whole array compares in float32. A close call is repeated in
+float64, so the draws are those that float64 alone would give.
 """
 
 import math

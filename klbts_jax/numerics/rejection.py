@@ -36,7 +36,9 @@ def until_accepted(drawn: Array, pending: Array, attempt: Attempt) -> Array:
         return (8 * some.astype("int32").sum() > some.size) & (carry[3] < 8)
 
     start = drawn, pending, jnp.zeros_like(pending), jnp.int32(0)
-    drawn, pending, unsure, trial = lax.while_loop(crowded, all_at_once, start)
+    # On a small array that would not repay its time to compile.
+    large = drawn.size >= 4096
+    drawn, pending, unsure, trial = lax.while_loop(crowded, all_at_once, start) if large else start
     return _by_columns(drawn.ravel(), pending | unsure, unsure, trial, attempt).reshape(drawn.shape)
 
 

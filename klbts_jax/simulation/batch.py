@@ -15,7 +15,7 @@ from ..errors import InputError, as_count, as_delta
 from ..mdp.model import MDP, single
 from ..mdp.solution import solve
 from ..numerics.bits import run_words
-from .inputs import MAX_ROUNDS, Inputs, prepare
+from .inputs import MAX_ROUNDS, Inputs, prepare, unless_tied
 from .loop import run_together, widest_chunk
 from .results import Run
 from .status import Status
@@ -73,8 +73,9 @@ class Batch:
             raise InputError("give at least one delta")
         self._mdp, self._log_confidences = single(mdp), -np.log([as_delta(d) for d in deltas])
         with jax.enable_x64():
-            self._inputs = prepare(mdp, deltas[0], algorithm, max_samples, max_rounds)
+            inputs = prepare(mdp, deltas[0], algorithm, max_samples, max_rounds)
             self._best = jax.device_get(solve(mdp))
+            self._inputs = unless_tied(inputs, self._best)
             self.tolerance = float(self._inputs.task.algorithm.tolerance)
         budget = np.asarray(self._inputs.task.budget)
         self._budgets = np.full(len(deltas), budgets or budget, budget.dtype).clip(max=budget)

@@ -10,8 +10,9 @@ from jax import Array, lax
 
 from ..algorithms.protocol import Algorithm
 from ..mdp.model import MDP
+from ..mdp.solution import solve
 from ..mdp.statistics import Statistics
-from .inputs import MAX_ROUNDS, Inputs, prepare
+from .inputs import MAX_ROUNDS, Inputs, prepare, unless_tied
 from .round import Round, Task, advance, opening
 from .run import DEFAULT_ALGORITHM
 from .simulator import frequencies
@@ -34,7 +35,7 @@ def forecast(mdp: MDP, delta: float, algorithm: Algorithm = DEFAULT_ALGORITHM) -
 def without_noise(mdp: MDP, delta: float, algorithm: Algorithm) -> tuple[Status, float]:
     """How the run of `forecast` ends, and the samples that it takes until then."""
     with jax.enable_x64():
-        inputs = prepare(mdp, delta, algorithm, None, MAX_ROUNDS)
+        inputs = unless_tied(prepare(mdp, delta, algorithm, None, MAX_ROUNDS), solve(mdp))
         if (status := Status(int(inputs.status))) != Status.RUNNING:
             return status, 0.0
         last, visits = _from_the_start(inputs)

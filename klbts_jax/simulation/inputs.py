@@ -13,13 +13,12 @@ from ..errors import InputError, as_count
 from ..mdp.declared import declare
 from ..mdp.model import MDP, single
 from ..mdp.problem import as_problem, reward_rounding
-from ..mdp.solution import Solution, solve
+from ..mdp.solution import Solution
 from ..numerics.precision import is_traced
 from .reveal import reveal
 from .round import Task, as_task, check_fit
 from .simulator import Simulator, simulator
 from .status import Status
-from .truth import is_tied
 
 # Only sample-by-sample tracking comes near this.
 MAX_ROUNDS = 10_000_000
@@ -52,17 +51,27 @@ def prepare(
         problem = declare(problem, parts, mdp.names)
     task = as_task(problem, algorithm, max_samples)
     task = task._replace(max_rounds=np.int32(min(as_count("max_rounds", max_rounds), 2**31 - 1)))
-    # With a budget, a tied model is still sampled: its policy and loss bound are of use.
-    best = solve(unnamed) if max_samples is None else None
     source = _simulator(drawn, algorithm.joint_rewards, task.problem.sharing is not None)
-    return Inputs(source, task, _status(unnamed, task, best))
+    return Inputs(source, task, _status(unnamed, task))
+
+
+def unless_tied(inputs: Inputs, best: Solution) -> Inputs:
+    """`inputs`, which end at once as TIED where no number of samples could stop them.
+
+    With a budget, a tied model is still sampled: its policy and loss bound are of use.
+    """
+    xp: Any = jnp if is_traced(inputs, best) else np
+    status, task = xp.asarray(inputs.status), inputs.task
+    endless = xp.logical_not(task.algorithm.stops_on_ties | task.problem.anytime)
+    tied = (status == Status.RUNNING) & endless & xp.asarray(best.ties).any()
+    return inputs._replace(status=xp.where(tied, Status.TIED, status).astype("int8"))
 
 
 _simulator = partial(jax.jit, static_argnums=(1, 2))(simulator)
 
 
 @jax.jit
-def _status(mdp: MDP, task: Task, best: Solution | None) -> Array:
+def _status(mdp: MDP, task: Task) -> Array:
     (problem, algorithm, budget, *_), rows = task, mdp.rows.weights
     low, high = mdp.reward_range
     slack = 4 * jnp.finfo(mdp.rewards.dtype).eps * jnp.maximum(abs(low), abs(high))
@@ -80,8 +89,6 @@ def _status(mdp: MDP, task: Task, best: Solution | None) -> Array:
             (budget >= 0) & (algorithm.tolerance >= 0),
         ]
     ).all()
-    tied = best is not None and is_tied(mdp, best, algorithm.objective)
-    tied &= jnp.logical_not(algorithm.stops_on_ties)
     blurred = reward_rounding(mdp.reward_range) > 0.01
-    endings = [Status.INVALID, Status.PRECISION, Status.TIED]
-    return jnp.select([~valid, blurred, tied], endings, Status.RUNNING).astype("int8")
+    status = jnp.where(blurred, Status.PRECISION, Status.RUNNING)
+    return jnp.where(valid, status, Status.INVALID).astype("int8")

@@ -12,9 +12,10 @@ from ..algorithms.klbts import KLBTS
 from ..algorithms.protocol import Algorithm
 from ..errors import InputError, as_count
 from ..mdp.model import MDP
+from ..mdp.solution import solve
 from ..numerics.bits import key_words
 from ..numerics.precision import is_traced
-from .inputs import MAX_ROUNDS, Inputs, prepare
+from .inputs import MAX_ROUNDS, Inputs, prepare, unless_tied
 from .loop import run_together, widest_chunk
 from .results import Run
 from .status import Status
@@ -53,7 +54,8 @@ def run(
     ):
         raise InputError("key must be one jax.random.key(seed); map over several with jax.vmap")
     length = _DEFAULT_TRACE if trace is True else as_count("trace", trace, 0)
-    result = _run(key, prepare(mdp, delta, algorithm, max_samples, max_rounds), length)
+    inputs = prepare(mdp, delta, algorithm, max_samples, max_rounds)
+    result = _run(key, unless_tied(inputs, solve(mdp)) if max_samples is None else inputs, length)
     return result if is_traced(result) else result._replace(status=Status(int(result.status)))
 
 

@@ -1,4 +1,4 @@
-"""What only the true model can say of a run: its policy's loss, and whether a tie holds it up."""
+"""What only the true model can say of a run: its policy's loss."""
 
 from functools import partial
 from typing import Any
@@ -51,17 +51,6 @@ def judge(
         return loss.max(), (loss <= tolerance * (abs(value) if objective.relative else 1)).all()
 
     return across_runs(one)(policies)
-
-
-@partial(jax.jit, static_argnums=2)
-def is_tied(mdp: MDP, best: Solution, objective: Objective) -> Array:
-    """Whether the optimal policy can meet a tie, from where the `objective` takes the loss."""
-    tied = best.ties.any(-1)
-    if mdp.horizon:
-        tied = total_over_steps(dynamics(mdp), best.policy, tied.astype(float)) > 0
-    elif objective.loss == "start":
-        tied = _leads_to(dynamics(mdp), best.policy, tied)
-    return (tied & (mdp.start > 0) if objective.loss == "start" else tied).any()
 
 
 def _leads_to(model: Dynamics, policy: Array, states: Array) -> Array:

@@ -49,8 +49,8 @@ def test_losses_are_those_of_the_objective(discount, horizon, objective):
 
 
 @pytest.mark.parametrize(("discount", "horizon"), [(0.9, None), (1, None), (1, 2)])
-def test_only_ties_that_can_be_met_end_a_run(discount, horizon):
-    # State 1 has a tie. State 0 avoids it, and state 2 leads to it.
+def test_any_tie_ends_an_exact_run(discount, horizon):
+    # State 1 has a tie. State 2 leads to it, and no sample proves that state 0 never does.
     p = np.eye(4)[[[3, 1], [3, 3], [1, 3], [3, 3]]]
     rewards = [[1, 0], [0.5, 0.5], [1, 0], [0, 0]]
     mdp = kb.MDP(p, rewards, discount, terminal=[0, 0, 0, 1], horizon=horizon)
@@ -58,8 +58,7 @@ def test_only_ties_that_can_be_met_end_a_run(discount, horizon):
     def status(start, loss):
         return kb.run(jax.random.key(0), mdp.replace(start=start), 0.1, hasty(0, loss)).status
 
-    assert status(0, "start") == kb.Status.STOPPED
-    assert status(2, "start") == status(1, "start") == kb.Status.TIED
+    assert status(0, "start") == status(2, "start") == status(1, "start") == kb.Status.TIED
     assert kb.forecast(mdp, 0.1, hasty()) == np.inf
     with pytest.raises(kb.InputError, match="needs a start"):
         status(None, "start")
