@@ -17,7 +17,6 @@ from ..mdp.problem import is_discounted, need_discount
 from ..mdp.solution import Solution, solve
 from ..simulation.forecast import forecast
 from ..simulation.round import check_fit
-from ..simulation.truth import is_tied
 
 # Up to about this many numbers, T* takes a few seconds, most of them to compile.
 _QUICK_SEARCH = 12_000
@@ -55,7 +54,7 @@ def analysis(mdp: MDP, delta: float, residual: Algorithm, with_time: bool | None
         "gaps": solution.gaps.tolist(),
         "min_gap": float(solution.gaps.min(where=rivals, initial=np.inf)),
         "ties": ties,
-        "tied": bool(ties and is_tied(mdp.unnamed(), solution, residual.objective)),
+        "tied": bool(ties),
         "delta": delta,
     } | (_bounds(mdp, delta, with_time, solution, explicit) if explicit else {})
 
