@@ -1,10 +1,14 @@
 """Runs per second at δ = 0.1, beside the yardstick: KLB-TS as a compiled loop on every core."""
 
+from functools import partial
+
 import jax
+import numpy as np
 
 import klbts_jax as kb
+from klbts_jax.bounds.explicit.hardness import hardness_terms
 
-from .timing import countable, family, first_and_warm, in_new_process, isolated
+from .timing import countable, family, first_and_warm, in_new_process, isolated, seconds
 
 # Each shape's instance, and enough runs for two or more full chunks.
 SHAPES = {
@@ -67,6 +71,28 @@ def mapped_run(name: str, instance: str, runs: int) -> dict:
     }
 
 
+class OwnTerms(kb.SamplingRule):
+    """The paper's rule, as a user would write it from the estimate's gaps and variances."""
+
+    def weights(self, estimate: kb.Estimate) -> jax.Array:
+        return hardness_terms(estimate.model, estimate.best).allocation()
+
+
+class SolvedAnew(kb.SamplingRule):
+    """The same through `estimate.mdp`, which is solved a second time."""
+
+    def weights(self, estimate: kb.Estimate) -> jax.Array:
+        return kb.optimal_allocation(estimate.mdp)
+
+
+def own_rules(name: str, instance: str, runs: int) -> dict:
+    mdp, rules = kb.load(instance), (kb.KLBSampling(), OwnTerms(), SolvedAnew())
+    algorithms = [kb.Compose(rule, kb.KLBStopping()) for rule in rules]
+    calls = [partial(kb.simulate, mdp, 0.1, runs, 0, x, progress=False) for x in algorithms]
+    built_in, own, anew = np.min([[seconds(call) for call in calls] for _ in range(6)], 0)
+    return {"shape": name, "own_rule_time": own / built_in, "through_mdp_time": anew / built_in}
+
+
 def measure() -> list[dict]:
     rows = [
         isolated(against_yardstick, name, *case, name in SHAPES)
@@ -76,4 +102,5 @@ def measure() -> list[dict]:
         instance = in_new_process(countable, *shape)
         rows.append(isolated(against_yardstick, name, instance, runs, False))
     halves = [(name, instance, runs // 2) for name, (instance, runs) in SHAPES.items()]
+    rows += [isolated(own_rules, name, *SHAPES[name]) for name in ("5×10", "20×5")]
     return rows + [isolated(mapped_run, *case, one_core=True) for case in halves]
