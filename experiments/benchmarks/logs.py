@@ -62,6 +62,6 @@ def on_workers(workers: int, samples: int = 10_000) -> dict:
 
 
 def measure() -> list[dict]:
-    cases = [(10**6, None, "DataFrame")]
-    cases += [(rows, AGES, form) for form in ("DataFrame", "CSV") for rows in (10**6, 10**7)]
+    cases = [(10**6, AGES, "DataFrame"), (10**7, AGES, "DataFrame")]
+    cases += [(10**6, AGES, "CSV"), (10**6, None, "DataFrame")]
     return [isolated(certified, *case) for case in cases] + [on_workers(1), on_workers(2)]

@@ -2,6 +2,7 @@
 
 import contextlib
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -121,9 +122,13 @@ def is_log(source: Any) -> bool:
 
 def _distinct(cells: list[Any], typed: bool) -> tuple[list[Any], np.ndarray]:
     """The labels, and the place among them of each of `cells` and then of an empty one."""
-    places: dict[Any, int] = {}
-    codes = [places.setdefault(as_label(cell, typed), len(places)) for cell in cells]
-    return list(places), np.array([*codes, -1], np.int32)
+    places: dict[Any, tuple[int, Any]] = {}
+    codes = []
+    for label in (as_label(cell, typed) for cell in cells):
+        # Texts that look the same on a screen are one label.
+        key = " ".join(normalize("NFC", label).split()) if isinstance(label, str) else label
+        codes.append(places.setdefault(key, (len(places), label))[0])
+    return [label for _, label in places.values()], np.array([*codes, -1], np.int32)
 
 
 def _refuse_time_limits(log: Log, title: str) -> None:

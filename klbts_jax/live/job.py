@@ -39,8 +39,8 @@ _NEVER_VARIED = (
     "known=kb.Known(deterministic=True) or False"
 )
 _RISK_IS_SPENT = (
-    "this algorithm's own rule takes all of δ, so values have no further bounds. job.certify() "
-    "gives some, with a risk δ of its own"
+    "this algorithm's own rule takes all of delta, so values have no further bounds. job.certify() "
+    "gives some, with a risk delta of its own"
 )
 
 

@@ -101,25 +101,21 @@ class Identification:
 
     def __repr__(self) -> str:
         setting, (epsilon, objective) = self._evidence.setting, self._goal
-        goal = (
-            f"within ε = {epsilon:g}{' of the value' * objective.relative}"
-            if epsilon
-            else "optimal"
-        )
+        goal = f"within {epsilon:g}{' of the value' * objective.relative}" if epsilon else "optimal"
         where = "from the start" if objective.loss == "start" else "in every state"
         trivial = _TRIVIAL * int(self.loss_bound >= (1 - 1e-9) * setting.problem.largest_loss)
         live = ~setting.problem.terminal
         settled = np.atleast_2d(self.settled)[0, live].sum()
         shown = list(itertools.islice(itertools.compress(self.actions.items(), live), _SHOWN))
         first = bool(setting.problem.horizon)
-        policy = ", ".join(f"{_text(s)} → {_text(a[0] if first else a)}" for s, a in shown)
+        policy = ", ".join(f"{_text(s)} -> {_text(a[0] if first else a)}" for s, a in shown)
         lines = [
             f"{'Certified' if self.stopped else 'Not certified'} as {goal}, "
-            f"from {self.samples:,} samples. With probability 1 − {setting.delta:g}:",
+            f"from {self.samples:,} samples. With probability 1 - {setting.delta:g}:",
             f"  loss     at most {_outward(self.loss_bound, True)} {where}{trivial}",
             f"  value    {self._value_in_words()}",
             f"  settled  {settled:,} of {live.sum():,} states, whose action is optimal",
-            f"Policy{' at step 0' * first}: {policy}{', …' * int(live.sum() > _SHOWN)}",
+            f"Policy{' at step 0' * first}: {policy}{', ...' * int(live.sum() > _SHOWN)}",
         ]
         if self._plans and len(table := self.to_collect):
             rows = table[: _SHOWN // 2].itertuples(index=False)

@@ -47,6 +47,7 @@ def test_other_titles_and_spellings(told):
     job = told("Run 4", "Obs;Action;Rewards;Next obs;note", "10;go;0,5;2.0;x", "2; go ;1;10;y")
     assert steps(job) == {(10, "go", 2, 1), (2, "go", 10, 1)}
     assert job._engine.ledger.cells().rewards.tolist() == [1, 0.5]
+    assert steps(told(HEAD, "é 1,a,1,e\u0301\xa01")) == {("é 1", "a", "é 1", 1)}
     job = told(HEAD, '"(3,0)",GO,1,"(3, 1)"', states=[(3, 1), (3, 0)], actions=["go"], start=(3, 0))
     assert steps(job) == {((3, 0), "go", (3, 1), 1)}
     assert job.setting.problem.start.tolist() == [0, 1]

@@ -118,6 +118,7 @@ def test_collecting_what_it_says_certifies_with_few_samples():
     assert first.visits.sum() == 300
 
 
+@pytest.mark.long
 def test_a_state_that_the_log_lacks_cannot_make_it_false():
     """One step in 2,000 of action 1 leads to a state that pays 1 for ever."""
     p = np.array([[[1, 0], [0.9995, 0.0005]], [[0, 1], [0, 1]]])
@@ -133,6 +134,7 @@ def test_a_state_that_the_log_lacks_cannot_make_it_false():
     assert "may exist" in result.notes[1]
 
 
+@pytest.mark.long
 def test_an_end_that_the_log_lacks_cannot_make_it_false():
     """Each step pays 100.5 on average, and ends one time in 4,000."""
     rewards = np.tile([100, 101], 1000)
@@ -141,6 +143,7 @@ def test_an_end_that_the_log_lacks_cannot_make_it_false():
     assert 0 < low < 100.5 / (1 - 0.99 * (1 - 1 / 4000)) < high
 
 
+@pytest.mark.long
 def test_a_job_from_a_log_that_listed_no_states_goes_on(tmp_path):
     first = kb.certify(LOG[:300], **GOAL)
     check(first)
@@ -166,6 +169,7 @@ def test_a_state_seen_only_as_a_next_state_is_worth_anything():
 
 
 @pytest.mark.parametrize("horizon", [None, 3])
+@pytest.mark.long
 def test_episodes_from_a_start(horizon):
     mdp, rng = episodic.model(start=0, horizon=horizon), np.random.default_rng(0)
     states, actions = rng.choice(np.flatnonzero(~mdp.terminal), 10**5), rng.integers(3, size=10**5)
@@ -194,11 +198,11 @@ def test_results_of_live_jobs_take_no_second_risk():
     result = kb.identify(numpy_simulator(), **SHAPE, epsilon=0.2)
     check(result)
     assert np.ptp(result.value_bounds, axis=0).max() < 2
-    assert str(result).startswith("Certified as within ε = 0.2")
+    assert str(result).startswith("Certified as within 0.2")
 
     paper = kb.identify(numpy_simulator(), **SHAPE, algorithm="klbts", max_samples=5000)
     np.testing.assert_allclose(paper.value_bounds, [[0, 0], [5, 5]])
-    assert "takes all of δ" in str(paper)
+    assert "takes all of delta" in str(paper)
     check(own := paper.job.certify(paper.policy))
     assert np.ptp(own.value_bounds, axis=0).max() < 2
 
@@ -217,7 +221,8 @@ def test_names_stay_text_in_the_report():
     names = np.array(["\x1b[2J<b>", "a\nNote: b"])
     log = LOG[:300].assign(state=names[LOG.state[:300]], next_state=names[LOG.next_state[:300]])
     report = str(kb.certify(log, **SHAPE))
-    assert r"'\x1b[2J<b>' → " in report
+    assert r"'\x1b[2J<b>' -> " in report
+    assert report.isascii()
     assert all(line.isprintable() and not line.startswith("Note") for line in report.split("\n"))
 
 
