@@ -17,6 +17,8 @@ class Space:
 
     def __init__(self, kind: str, count: Any, labels: Iterable[Any] | None = None) -> None:
         self.kind = kind
+        if isinstance(labels, range) and labels == range(len(labels)) and count is None:
+            count, labels = len(labels), None
         if labels is None:
             self.labels: Sequence[Any] = range(min(as_count(f"num_{kind}s", count), 2**62))
             self.labelled = False

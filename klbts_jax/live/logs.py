@@ -86,6 +86,7 @@ def _told(
             "policies that use no other. Give num_actions or actions if there are more"
         )
 
+    check_size(len(states), len(actions), 1)
     state_of = Matcher(states)
     places = np.array([-1 if (i := state_of(x)) is None else i for x in log.states] + [-1])
     taken = np.array([-1 if i is None else i for i in map(Matcher(actions), log.actions)])
@@ -133,6 +134,7 @@ def _shape(settings: dict[str, Any]) -> list[int | None]:
 def _space(kind: str, count: Any, listed: Any, seen: list[Any], ends: list[Any], log: Log) -> Space:
     """The user's list, or else the labels `seen`, and the `ends` that there is room for."""
     count = count if count is None else as_count(f"num_{kind}s", count)
+    check_size(*((count or 1, 1) if kind == "state" else (1, count or 1)), 1)
     numbered = all(type(x) is int or (type(x) is str and x.isdecimal()) for x in seen)
     if listed is not None or (count is not None and numbered):
         return Space(kind, count, listed)
@@ -144,7 +146,6 @@ def _space(kind: str, count: Any, listed: Any, seen: list[Any], ends: list[Any],
             f"{twins[1]!r:.60} and {twins[0]!r:.60} may be one {kind} or two: spell them alike, "
             f"or list the {kind}s",
         )
-    check_size(count or 1, 1, 1)
     labels = (seen + ends)[:count]
     with contextlib.suppress(TypeError):
         labels = sorted(labels)
