@@ -31,7 +31,7 @@ from .setting import Setting, as_setting
 
 DEFAULT_BATCH = 65_536
 _OTHER_STATES = (
-    "states that are not among these {:,} may exist, and may be worth anything in the reward "
+    "states that are not listed may exist, and may be worth anything in the reward "
     "range. The bounds allow for that. Listing all the states makes them tighter"
 )
 _NEVER_VARIED = (
@@ -287,7 +287,7 @@ class Identifier:
     def _result(
         self, evidence: Evidence, policy: np.ndarray, status: Status, loss: Any, contenders: Any
     ) -> Identification:
-        notes = [_OTHER_STATES.format(self.setting.shape[0])] * self.setting.other_states
+        notes = [_OTHER_STATES] * self.setting.other_states
         if not evidence.trusted:
             doubt = self._engine.in_doubt
             notes.append(self._engine.fault or (_NEVER_VARIED if doubt else _RISK_IS_SPENT))

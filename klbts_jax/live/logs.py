@@ -44,12 +44,13 @@ def certify(
         settings: `reward_range`, `start`, `horizon` and the other arguments of `Identifier`.
 
     >>> import pandas as pd
-    >>> log = pd.DataFrame({"reward": [0.1, 0.9, 0.2, 0.7] * 150})
-    >>> log["action"] = ["walk", "ride"] * 300
-    >>> log["state"] = log["next_state"] = "home"
-    >>> result = certify(log, num_states=1, discount=0.5, delta=0.05)
+    >>> log = pd.DataFrame({"state": ["home", "home", "work", "work"] * 300})
+    >>> log["action"] = ["walk", "ride"] * 600
+    >>> log["reward"] = [0.1, 0.9, 0.8, 0.3, 0.2, 0.7, 0.9, 0.1] * 150
+    >>> log["next_state"] = ["work", "work", "home", "home"] * 300
+    >>> result = certify(log, num_states=2, discount=0.5, delta=0.05)
     >>> result.actions, result.stopped
-    ({'home': 'ride'}, True)
+    ({'home': 'ride', 'work': 'walk'}, True)
     """
     known = as_known(known)
     settings = known.layout | {k: x for k, x in settings.items() if x is not None}
@@ -134,15 +135,16 @@ def _shape(settings: dict[str, Any]) -> list[int | None]:
 def _space(kind: str, count: Any, listed: Any, seen: list[Any], ends: list[Any], log: Log) -> Space:
     """The user's list, or else the labels `seen`, and the `ends` that there is room for."""
     count = count if count is None else as_count(f"num_{kind}s", count)
-    check_size(*((count or 1, 1) if kind == "state" else (1, count or 1)), 1)
+    rows, columns = (count or 1, 1) if kind == "state" else (1, count or 1)
+    check_size(rows, columns, outcomes=1)
     numbered = all(type(x) is int or (type(x) is str and x.isdecimal()) for x in seen)
     if listed is not None or (count is not None and numbered):
         return Space(kind, count, listed)
     if twins := spelt_alike(seen + ends):
         codes, labels = (log.action, log.actions) if kind == "action" else (log.state, log.states)
-        rows = codes == labels.index(twins[1])
+        found = codes == labels.index(twins[1])
         raise log.table.fault(
-            int((rows if rows.any() else log.next_state == labels.index(twins[1])).argmax()),
+            int((found if found.any() else log.next_state == labels.index(twins[1])).argmax()),
             f"{twins[1]!r:.60} and {twins[0]!r:.60} may be one {kind} or two: spell them alike, "
             f"or list the {kind}s",
         )

@@ -88,9 +88,11 @@ class Identification:
         import pandas as pd
 
         setting, wanted = self._evidence.setting, np.zeros(self.visits.shape)
-        if not self.stopped:
+        # At γ = 1, no sample bounds what an unlisted state is worth.
+        if not (self.stopped or (setting.other_states and setting.problem.episodic)):
             needs = self._evidence.needs(self.policy, self._aim, self._goal[1])
-            wanted = (np.ceil(needs.clip(max=2**62)) - self.visits) * setting.problem.wanted
+            needs = np.where(needs < 2**62, needs, 2 * self.visits + 1)
+            wanted = (np.ceil(needs) - self.visits) * setting.problem.wanted
         pairs = np.argsort(-wanted, axis=None, kind="stable")[: (wanted > 0).sum()]
         states, actions = (
             [labels[i] for i in indices]

@@ -126,6 +126,12 @@ def test_contradictions_name_their_line(told, lines, settings, cause):
         told(HEAD + lines[0], *lines[1:], **settings)
 
 
+def test_at_a_discount_of_1_no_sample_helps_while_states_are_unlisted(told):
+    job = told(f"{HEAD},terminal", "0,0,1,0,1", "0,1,0,0,1", discount=1)
+    result = job._result(job._evidence(True), np.zeros(2, "int32"), kb.Status.BUDGET, np.inf, None)
+    assert result.to_collect.empty
+
+
 def test_load_points_to_certify():
     log = pd.DataFrame([(0, 0, 1, 0)], columns=HEAD.split(","))
     with pytest.raises(kb.InputError, match=r"use klbts_jax\.certify"):
