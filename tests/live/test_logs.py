@@ -1,10 +1,12 @@
 """What `certify` proves from a log, against exact values."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import klbts_jax as kb
+from klbts_jax.certificates.residual import certificate
 
 from .. import episodic, reference
 from ..models import HARD, cut_radii
@@ -232,6 +234,8 @@ def test_a_policy_overfitted_to_its_log(cut, monkeypatch):
     """Of 20 equal arms and a better one, the luckiest is certified on the samples that chose it."""
     if cut:
         cut_radii(monkeypatch)
+        compiled_anew = jax.jit(lambda *given: certificate(*given[:3]))
+        monkeypatch.setattr("klbts_jax.live.evidence._certificate", compiled_anew)
     rng, means, wrong = np.random.default_rng(0), np.r_[0.6, [0.5] * 20], 0
     actions = np.arange(21).repeat(30)
     for _ in range(300):
