@@ -152,7 +152,7 @@ def _print_forecast(report: dict[str, Any]) -> None:
         click.echo(f"The {show(report['penalty'])}")
     if "upper_bound" not in report:
         click.echo("U, T* and KLB-TS need a discount below 1 and no horizon, and are left out.")
-    if report["tied"]:
+    if report["ties"]:
         click.echo(
             "Optimal actions tie, so exact identification cannot stop. Accept a nearly optimal "
             "policy: klbts run INSTANCE --algorithm residual --epsilon E"

@@ -54,7 +54,6 @@ def analysis(mdp: MDP, delta: float, residual: Algorithm, with_time: bool | None
         "gaps": solution.gaps.tolist(),
         "min_gap": float(solution.gaps.min(where=rivals, initial=np.inf)),
         "ties": ties,
-        "tied": bool(ties),
         "delta": delta,
     } | (_bounds(mdp, delta, with_time, solution, explicit) if explicit else {})
 
@@ -104,8 +103,7 @@ def forecasts(
 ) -> dict[str, float] | None:
     """The samples that each algorithm will need, or None if that was not to be computed."""
     every = ({"klbts": KLBTS()} if is_discounted(mdp) else {}) | {"residual": residual}
-    tied = {"klbts": report["ties"], "residual": report["tied"]}
-    algorithms = {name: x for name, x in every.items() if x.stops_on_ties or not tied[name]}
+    algorithms = {name: x for name, x in every.items() if x.stops_on_ties or not report["ties"]}
     slow = algorithms and mdp.num_states**3 * mdp.num_actions > _QUICK_FORECAST
     if wanted is False or (wanted is None and slow):
         return None
