@@ -12,10 +12,18 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
+# The quick tests spend most of their time in the compiler, and this makes it four times as fast.
+# The long tests, and any under XLA_FLAGS of your own, get the code that users get.
+QUICK_COMPILER = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if jax.__version_info__ < (0, 11):
+    QUICK_COMPILER += " --xla_cpu_use_fusion_emitters=false"
+
 
 def pytest_configure(config):
     """Workers, subprocesses and notebooks share compiled code, for this one invocation."""
     if not hasattr(config, "workerinput"):
+        if config.option.markexpr != "long":
+            os.environ.setdefault("XLA_FLAGS", QUICK_COMPILER)
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
