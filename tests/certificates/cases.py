@@ -114,6 +114,12 @@ def _regret(visits):
     return np.log(np.pi * (visits + 0.5)) / 2
 
 
+def mixed_regret(visits, most):
+    """k(n) of step 1, for a divergence of at most `most`."""
+    second = 0.96 * np.sqrt(np.pi / np.maximum(most, 4)) / (62 * np.log(2))
+    return -np.log(np.exp(-_regret(visits)) / 2 + second / 2)
+
+
 def _step_1(counts, live, q_values, ahead):
     """The least log(1/δ) at which every step's budget suffices."""
     visits, ahead = counts.sum(-1)[:, None], ahead[:, :, None, None]
@@ -123,9 +129,12 @@ def _step_1(counts, live, q_values, ahead):
     states = live.any(2).sum(1)[:, None, None, None]
     others = live.sum((1, 2))[:, None, None, None] - states
     optimal = np.eye(A, dtype=bool)[q_values.argmax(-1)]
-    spent = (costs - _regret(visits) - np.log(np.where(optimal, states, others))).clip(0)
-    fee = (states * np.log1p(1 / states) + others * np.log1p(1 / others)).ravel()
-    return spent.sum((2, 3)).max(1) - fee + np.log(0.95 / q_values.shape[1])
+    fee = states * np.log1p(1 / states) + others * np.log1p(1 / others)
+    # The regret grows slowly with the budget, so taking it at too small a budget is safe.
+    regret = mixed_regret(visits, _regret(visits) + np.log(2 * others) + fee)
+    spent = (costs - regret - np.log(np.where(optimal, states, others))).clip(0)
+    budget = spent.sum((2, 3)).max(1)
+    return budget - fee.ravel() + np.log(0.95 / q_values.shape[1])
 
 
 def _step_2(counts, live, p, r):

@@ -15,6 +15,33 @@ def test_step_1_the_mixtures_regret():
     assert (regret <= np.log(np.pi * (n + 0.5)) / 2).all()
 
 
+def test_step_1_the_second_mixture_loses_no_more_than_claimed():
+    rng, count, cases = np.random.default_rng(3), 2.0**53, 3000
+    ratio = 10 ** rng.uniform(-9, 9, (cases, 1))
+    outcomes = np.where(
+        rng.random((cases, 4)) < 0.4, rng.integers(0, 2, (cases, 4)), rng.random((cases, 4)) ** 9
+    )
+    outcomes = outcomes * (1 + ratio) - 1
+    # Counts whose mean of Y is a few standard errors above 0, or that are few and arbitrary.
+    counts = np.ceil(10 ** rng.uniform(0, rng.uniform(0, 9, (cases, 1)), (cases, 4)))
+    counts[:, 0], outcomes[:, 0] = 0, -1
+    total, square = ((counts * outcomes**power).sum(1) for power in (1, 2))
+    counts[:, 0] = np.rint(total - rng.uniform(1, 8, cases) * np.sqrt(square + abs(total))).clip(0)
+    least = np.clip(1 / np.sqrt(count * ratio), 1 / (2 * count), 1)
+    # With u = sech²(t/2), the density of t is even.
+    top = 2 * np.arccosh(np.sqrt(4 / least))
+    bets = np.cosh(top * (np.arange(2000)[None] + 0.5) / 4000) ** -2
+    wealth = special.xlog1py(counts[:, None], bets[..., None] * outcomes[:, None]).sum(-1)
+    best = wealth.max(1)
+    mixture = special.logsumexp(wealth, 1) + np.log(top[:, 0] / 2000)
+    claimed = best + np.log(0.96 * np.sqrt(np.pi / best.clip(4)))
+    excess = (mixture - claimed)[(best >= 1) & (best < 100)]
+    assert len(excess) > 1000
+    assert 0 <= excess.min() < 0.1
+    other = np.clip(np.sqrt(ratio / count), 1 / (2 * count), 1)
+    assert (top + 2 * np.arccosh(np.sqrt(4 / other)) <= np.log(512 * count)).all()
+
+
 def test_steps_3_and_4_a_radius_covers_every_rise_within_its_budget(x64):
     rng = np.random.default_rng(0)
     weights, values = rng.dirichlet([0.2] * 4, 20_000), rng.random((20_000, 4))

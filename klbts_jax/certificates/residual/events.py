@@ -10,6 +10,7 @@ from .fit import Fit
 
 # The part of δ for step 2, which its four events split evenly. Any fixed part is valid.
 TRUTH_SHARE = 0.05
+_SCALES = math.log(512 * 2**53)  # Λ, for counts up to 2^53
 
 
 class Allowance(NamedTuple):
@@ -38,8 +39,11 @@ def allowance(fit: Fit) -> Allowance:
     others = jnp.maximum((random.sum() - optimal).astype(float), states)
     fee = states * jnp.log1p(1 / states) + others * jnp.log1p(1 / others)
     level = fit.problem.log_confidence + math.log((fit.horizon or 1) / (1 - TRUTH_SHARE))
-    regret = _regret(fit.laws.visits)
-    return Allowance(regret + jnp.log(states), regret + jnp.log(others), level + fee)
+    budget, first = level + fee, _regret(fit.laws.visits)
+    # A second mixture, even over the scales of the bets, falls behind by no more as n grows.
+    most = (first + jnp.log(2 * others) + budget).clip(4)
+    regret = -jnp.log((jnp.exp(-first) + 0.96 / _SCALES * jnp.sqrt(math.pi / most)) / 2)
+    return Allowance(regret + jnp.log(states), regret + jnp.log(others), budget)
 
 
 def truth(fit: Fit) -> Truth:
