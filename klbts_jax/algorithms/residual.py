@@ -21,7 +21,7 @@ from .tracking import Pace
 
 # These steer the sampling alone, and cannot affect the guarantee.
 _PACE = Pace(most=2.0, least=1.05, trust=0.5, boost=0.1, explore=False)
-_FAR = 8  # a plan looks only a little ahead, so past this statistic the rounds outgrow it
+_FAR = 20  # a plan looks only a little ahead, so past this statistic the rounds outgrow it
 
 
 def as_epsilon(epsilon: Any) -> Any:

@@ -117,7 +117,7 @@ def _regret(visits):
 def mixed_regret(visits, most):
     """k(n) of step 1, for a divergence of at most `most`."""
     second = 0.96 * np.sqrt(np.pi / np.maximum(most, 4)) / (62 * np.log(2))
-    return -np.log(np.exp(-_regret(visits)) / 2 + second / 2)
+    return -np.log(0.75 * np.exp(-_regret(visits)) + second / 4)
 
 
 def _step_1(counts, live, q_values, ahead):
@@ -134,7 +134,7 @@ def _step_1(counts, live, q_values, ahead):
     regret = mixed_regret(visits, _regret(visits) + np.log(2 * others) + fee)
     spent = (costs - regret - np.log(np.where(optimal, states, others))).clip(0)
     budget = spent.sum((2, 3)).max(1)
-    return budget - fee.ravel() + np.log(0.95 / q_values.shape[1])
+    return budget - fee.ravel() + np.log(0.87 / q_values.shape[1])
 
 
 def _step_2(counts, live, p, r):
@@ -150,7 +150,7 @@ def _step_2(counts, live, p, r):
         reward - _regret(n),
         row - named - (seen - 1) / 2 * np.log1p(2 * n / seen) - seen / 2,
         2 * n * excess**2 - named - _regret(n),
-        7 / 8 * (n - 1) * (p * (arrivals == 0)).sum(-1) - (seen - 1) * np.log(8),
+        7 / 8 * (n - 1) * (p * (arrivals == 0)).sum(-1) - (seen - 1) * np.log(8) + np.log(10),
     )
     level = np.where(visits > 0, np.max(levels, 0), 0).max((1, 2))
-    return level - np.log(4 * live.sum((1, 2)) / 0.05)
+    return level - np.log(100 * live.sum((1, 2)))

@@ -13,6 +13,7 @@ from .radii import Radius
 from .response import Response
 
 _MOST_PASSES = 20
+_GAIN = 0.93  # passes go on while one cuts some radius to this share
 
 
 class Side(NamedTuple):
@@ -116,7 +117,7 @@ def drift(response: Response, limits: Allowance) -> Drift:
         deviation = largest(response.deviations, either, either)
         deviation += fit.each(response.rest_deviation, laws.rows, size)
         new = with_radii(Side(up, up_mean), Side(down, down_mean), jnp.fmin(deviation, widest))
-        gains = new.rise.base + new.fall.base < 0.97 * (rise.base + fall.base)
+        gains = new.rise.base + new.fall.base < _GAIN * (rise.base + fall.base)
         return new, gains.any(), count + 1
 
     up = Side(above + mean(below)[..., None], mean(above))

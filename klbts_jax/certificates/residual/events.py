@@ -8,8 +8,9 @@ from jax import Array
 
 from .fit import Fit
 
-# The part of δ for step 2, which its four events split evenly. Any fixed part is valid.
-TRUTH_SHARE = 0.05
+# The parts of δ for step 2: its last event, each of the other three, and all. Any are valid.
+_UNSEEN_SHARE, _SHARE = 0.1, 0.01
+TRUTH_SHARE = _UNSEEN_SHARE + 3 * _SHARE
 _SCALES = math.log(512 * 2**53)  # Λ, for counts up to 2^53
 
 
@@ -42,25 +43,25 @@ def allowance(fit: Fit) -> Allowance:
     budget, first = level + fee, _regret(fit.laws.visits)
     # A second mixture, even over the scales of the bets, falls behind by no more as n grows.
     most = (first + jnp.log(2 * others) + budget).clip(4)
-    regret = -jnp.log((jnp.exp(-first) + 0.96 / _SCALES * jnp.sqrt(math.pi / most)) / 2)
+    regret = -jnp.log((3 * jnp.exp(-first) + 0.96 / _SCALES * jnp.sqrt(math.pi / most)) / 4)
     return Allowance(regret + jnp.log(states), regret + jnp.log(others), budget)
 
 
 def truth(fit: Fit) -> Truth:
-    """Each limit holds for all pairs and times, with probability 1 − δ TRUTH_SHARE / 4."""
+    """All limits hold for all pairs and times, with probability 1 − δ TRUTH_SHARE."""
     laws, states = fit.laws, len(fit.laws.visits)
     pairs, visits = fit.random.sum().astype(float).clip(1), laws.visits
-    level = fit.problem.log_confidence + jnp.log(4 * pairs / TRUTH_SHARE)
+    level = fit.problem.log_confidence + jnp.log(pairs / _SHARE)
     seen = (laws.rows.weights > 0).astype(float).sum(-1).clip(1)
     states = states if fit.problem.most_states is None else fit.problem.most_states
     sets = jnp.minimum(states * math.log(2), seen * (1 + jnp.log(states / seen)))
     named = level + jnp.log(seen * (seen + 1)) + sets
-    unseen = 8 / 7 * (level + (seen - 1) * math.log(8)) / (visits - 1).clip(1e-3)
+    unseen = level + math.log(_SHARE / _UNSEEN_SHARE) + (seen - 1) * math.log(8)
     return Truth(
         reward=(level + _regret(visits)) / visits,
         row=(named + (seen - 1) / 2 * jnp.log1p(2 * visits / seen) + seen / 2) / visits,
         excess=jnp.sqrt((named + _regret(visits)) / (2 * visits)),
-        unseen=unseen.clip(max=1),
+        unseen=(8 / 7 * unseen / (visits - 1).clip(1e-3)).clip(max=1),
     )
 
 

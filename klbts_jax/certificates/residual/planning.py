@@ -14,6 +14,7 @@ from .sharing import SharedProof
 
 # These were set by experiment.
 _GAP_FLOOR = 0.6
+_OWN_FLOOR = 0.05
 _POLICY_SHARE = 0.03
 _OVERSHOOT = 1.1
 _ITERATIONS = 2
@@ -121,7 +122,9 @@ def _fewest(proof: Proof, targets: Array) -> Array:
     """
     fit, response, bounds = proof.fit, proof.response, proof.advantages
     inverse = jnp.where(bounds.rivals, 1 / targets, 0)
-    own, rest = bounds.own * inverse, bounds.rest * inverse
+    # A rival that has shown only its best outcome cannot rise, yet its gap may be far too small.
+    own = jnp.maximum(bounds.own, _OWN_FLOOR * bounds.widths) * inverse
+    rest = bounds.rest * inverse
     shared = bounds.shared * inverse[..., None, :, :]
 
     def shrinking(prices: Array) -> Array:

@@ -88,11 +88,12 @@ class Response:
         """What M adds to `formed`, for each table [...,S] of `rewards` ≥ 0."""
         if self.complete:
             return [jnp.zeros_like(table) for table in rewards]
-        whole = jnp.unstack(self.fit.solve(self.laws.rows, jnp.stack(rewards, -2)), axis=-2)
-        return [
-            (total - self.formed(table)).clip(0) + (self.margin - 1) / 2 * total.max()
-            for total, table in zip(whole, rewards, strict=True)
-        ]
+        fit, rows, tables = self.fit, self.laws.rows, jnp.stack(rewards, -2)
+        whole = fit.solve(rows, tables)
+        residual = abs(tables + fit.each(Rows.expected_each, rows, fit.ahead(whole)) - whole)
+        whole = self.margin * whole + residual.max() * self.steps[..., None, :]
+        parts = zip(jnp.unstack(whole, axis=-2), rewards, strict=True)
+        return [(total - self.formed(table)).clip(0) for total, table in parts]
 
     def deviations_at(self, rows: Rows, columns: Array) -> Array:
         """The standard deviations [C,S] or [C,S,A] of one step's `columns` at the next state."""
