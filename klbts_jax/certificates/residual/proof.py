@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ...mdp.dynamics import one_hot
 from ...mdp.problem import Problem, reward_width
 from ...mdp.statistics import Statistics
 from . import events, radii
@@ -98,8 +99,12 @@ def from_start(losses: Array, start: Array | None) -> Array:
 def certificate(problem: Problem, statistics: Statistics, policy: Array) -> Certificate:
     """What the samples prove of any `policy` [...,S], even one that was fitted to them.
 
-    The `statistics` must hold the joint sums of rewards. Pairs may have no samples.
+    The `statistics` must hold the joint sums of rewards. Pairs may have no samples. Nothing is
+    proved of a policy that takes an action which is not available.
     """
+    taken = one_hot(policy, problem.available.shape[1])
+    valid = (taken & jnp.expand_dims(problem.available, range(policy.ndim - 1))).any(-1).all()
+    policy = jnp.where(valid, policy, problem.first_policy)
     proof = prove(problem, statistics, policy)
     fit, found = proof.fit, proof.loss()
     low, high = (jnp.where(fit.live, x[..., None], 0) for x in fit.value_range(fit.duration))
@@ -116,14 +121,23 @@ def certificate(problem: Problem, statistics: Statistics, policy: Array) -> Cert
     lower, upper = jnp.fmax(lower, best_low - total), jnp.minimum(upper, best_high)
 
     width, offset = reward_width(problem.reward_range), fit.offset(0.0)
-    value_range = jnp.stack(fit.value_range(fit.duration)) + offset[None, ..., 0]
+    # The discount is rounded too, which moves a value by a unit for each step that it spans.
+    margin = fit.eps * (2 + jnp.nan_to_num(fit.duration.max(), posinf=0))
+    least = jnp.where(problem.reward_range[0] < 0, -jnp.inf, 0)
+    most = jnp.where(problem.reward_range[1] > 0, jnp.inf, 0)
+
+    def outwards(lower: Array, upper: Array, offset: Array) -> Array:
+        slop = [margin * (jnp.nan_to_num(abs(x), posinf=0) + abs(offset)) for x in (lower, upper)]
+        bounds = width * jnp.stack([lower + offset - slop[0], upper + offset + slop[1]])
+        return jnp.where(jnp.isinf(bounds), bounds, bounds.clip(least, most))
+
     return Certificate(
-        loss=width * total,
-        values=width * (values + offset),
-        value_bounds=width * (jnp.stack([lower, upper]) + offset[None]),
-        q_bounds=width * (jnp.stack([q_low, q_high]) + offset[None, ..., None]),
-        contenders=proof.contenders(found),
-        value_range=width * value_range,
+        loss=width * (1 + margin) * jnp.where(valid, total, high - low),
+        values=jnp.where(valid, width * (values + offset), jnp.nan),
+        value_bounds=outwards(jnp.where(valid, lower, low), jnp.where(valid, upper, high), offset),
+        q_bounds=outwards(q_low, q_high, offset[..., None]),
+        contenders=jnp.where(valid, proof.contenders(found), fit.tiled(problem.sampled) & ~taken),
+        value_range=outwards(*fit.value_range(fit.duration), offset[..., 0]),
     )
 
 
