@@ -71,3 +71,8 @@ def test_step_4_the_shared_bound_is_just_above_the_best_split(x64):
             constraints={"type": "eq", "fun": lambda x: x.sum() - 1},
         )
         assert -best.fun - 1e-6 <= found <= -1.01 * best.fun
+        assert (
+            -best.fun - 1e-6
+            <= radii.rough_sum(radii.Radius(base, scale), budget)
+            <= -1.5 * best.fun
+        )

@@ -32,7 +32,7 @@ class Advantages(NamedTuple):
 def advantages(response: Response, limits: Allowance, drift: Drift) -> Advantages:
     """A width is the largest e_sa + Σ_j c_sa(j) e_j that the budget allows."""
     fit, laws, budget = response.fit, response.fit.laws, limits.budget
-    over, under = response.rest(drift.rise.most(budget), drift.fall.most(budget))
+    over, under = [jnp.zeros_like(x) for x in drift.rest] if response.complete else drift.rest
 
     def step(now: tuple[Array, ...], ahead: tuple[Array, ...], up: Side, down: Side) -> Advantages:
         policy, values, columns, under, own_step = now

@@ -36,6 +36,7 @@ class Drift(NamedTuple):
     deviation: Array  # [...,S] bounds that of γ D(S′) at the policy's pairs
     rise: Radius  # [...,S] of the errors e at the policy's pairs
     fall: Radius
+    rest: list[Array]  # [...,S] bound the part of D, and of −D, that the columns leave out
 
     @property
     def either(self) -> Radius:
@@ -94,11 +95,11 @@ def drift(response: Response, limits: Allowance) -> Drift:
     below = (response.values - (low - level)[..., None]) * fit.live
     radius = partial(fit.each, partial(pair_radius, response, budget))
 
-    def with_radii(up: Side, down: Side, deviation: Array) -> Drift:
+    def with_radii(up: Side, down: Side, deviation: Array, rest: list[Array]) -> Drift:
         over, under = fit.ahead((up, down))
         rise = radius(laws, free, ahead, over, under, deviation)
         fall = radius(laws.negated(), free, -ahead, under, over, deviation)
-        return Drift(up, down, deviation, rise, fall)
+        return Drift(up, down, deviation, rise, fall, rest)
 
     def largest(weights: Array, rise: Radius, fall: Radius) -> Array:
         return fit.each(lambda step: response.largest(step, rise, fall, budget), weights)
@@ -106,7 +107,7 @@ def drift(response: Response, limits: Allowance) -> Drift:
     def tighten(carry: tuple[Drift, Array, Array]) -> tuple[Drift, Array, Array]:
         old, _, count = carry
         rise, fall, either = old.rise, old.fall, old.either
-        over, under = response.rest(rise.most(budget), fall.most(budget))
+        over, under = rest = response.rest(rise.most(budget), fall.most(budget))
         weights = jnp.concatenate([response.centred, response.column_means[..., None]], -1)
         up, down = largest(weights, rise, fall), largest(weights, fall, rise)
         up_mean = jnp.fmin(up[..., -1] + mean(over), old.up.mean)
@@ -116,7 +117,8 @@ def drift(response: Response, limits: Allowance) -> Drift:
         size = fit.ahead(jnp.maximum(over, under))
         deviation = largest(response.deviations, either, either)
         deviation += fit.each(response.rest_deviation, laws.rows, size)
-        new = with_radii(Side(up, up_mean), Side(down, down_mean), jnp.fmin(deviation, widest))
+        sides = Side(up, up_mean), Side(down, down_mean)
+        new = with_radii(*sides, jnp.fmin(deviation, widest), rest)
         gains = new.rise.base + new.fall.base < _GAIN * (rise.base + fall.base)
         return new, gains.any(), count + 1
 
@@ -124,5 +126,9 @@ def drift(response: Response, limits: Allowance) -> Drift:
     down = Side(below + mean(above)[..., None], mean(below))
     # V and V̂ each lie in the range, so each has a standard deviation of at most half its width.
     widest = jnp.broadcast_to(fit.ahead(high - low)[..., None], above.shape)
-    start = with_radii(up, down, widest), jnp.array(True), jnp.int32(0)
+    start = (
+        with_radii(up, down, widest, [jnp.full_like(above, jnp.inf)] * 2),
+        jnp.array(True),
+        jnp.int32(0),
+    )
     return lax.while_loop(lambda c: c[1] & (c[2] < _MOST_PASSES), tighten, start)[0]

@@ -183,11 +183,13 @@ def _occupancy(proof: Proof, found: Loss, start: Array | None) -> Array:
     starts = start if fit.horizon is None else jnp.zeros_like(worst).at[0].set(start)
     tempts = found.action_gains.max(-1) >= 0.95 * found.gains
     rival = jnp.where(tempts, found.action_gains.argmax(-1), policy).astype("int32")
-    visits = sum(
-        fit.occupancy(fit.following(actions, fit.laws.rows), jnp.stack([starts, worst], -2)) / 2
-        for actions in (policy, rival)
-    )
-    visits, elsewhere = jnp.unstack(visits, axis=-2)
+
+    def add(number: Array, visits: Array) -> Array:
+        rows = fit.following(jnp.where(number == 0, policy, rival), fit.laws.rows)
+        return visits + fit.occupancy(rows, sources) / 2
+
+    sources = jnp.stack([starts, worst], -2)
+    visits, elsewhere = jnp.unstack(repeat(2, add, jnp.zeros_like(sources)), axis=-2)
     # An outcome not yet seen may lead to the state of the largest loss.
     astray = 2 * (visits * fit.following(policy, proof.truth.unseen) * fit.live).sum()
     return (visits + astray.clip(max=1) * elsewhere).clip(0) * fit.live + 1e-12

@@ -107,7 +107,8 @@ def certificate(problem: Problem, statistics: Statistics, policy: Array) -> Cert
     policy = jnp.where(valid, policy, problem.first_policy)
     proof = prove(problem, statistics, policy)
     fit, found = proof.fit, proof.loss()
-    low, high = (jnp.where(fit.live, x[..., None], 0) for x in fit.value_range(fit.duration))
+    bottom, top = fit.value_range(fit.duration)
+    low, high = (jnp.where(fit.live, x[..., None], 0) for x in (bottom, top))
     # A pair with no samples is given the least value, or at γ = 1 the least reward.
     laws = fit.following(policy, fit.laws)
     paid = jnp.where(laws.blind & jnp.isfinite(low), low, laws.rewards)
@@ -137,7 +138,7 @@ def certificate(problem: Problem, statistics: Statistics, policy: Array) -> Cert
         value_bounds=outwards(jnp.where(valid, lower, low), jnp.where(valid, upper, high), offset),
         q_bounds=outwards(q_low, q_high, offset[..., None]),
         contenders=jnp.where(valid, proof.contenders(found), fit.tiled(problem.sampled) & ~taken),
-        value_range=outwards(*fit.value_range(fit.duration), offset[..., 0]),
+        value_range=outwards(bottom, top, offset[..., 0]),
     )
 
 

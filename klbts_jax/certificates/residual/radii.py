@@ -69,6 +69,12 @@ def largest_sum(groups: Sequence[Radius], budget: Array) -> tuple[Array, list[Ar
     return price * budget + sum(bound.sum(0) for bound in bounds), parts
 
 
+def rough_sum(radii: Radius, budget: Array) -> Array:
+    """Like `largest_sum`, in one pass. It is exact for one term, and for equal ones."""
+    total = radii.base.sum(0)
+    return jnp.sqrt(total * (total + budget * (radii.base / radii.scale).max(0, initial=0)))
+
+
 def _root(a: Array | float, b: Array, c: Array) -> Array:
     """The positive root of a e² = b e + c, without cancellation."""
     far = abs(b) + jnp.sqrt(b**2 + 4 * a * c)

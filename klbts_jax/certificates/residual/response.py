@@ -7,7 +7,7 @@ from jax import Array, lax
 from ...mdp.rows import Rows
 from ...numerics.linear import solve_system
 from .fit import LARGEST_DENSE, Fit, is_direct
-from .radii import Radius, largest_sum
+from .radii import Radius, rough_sum
 
 # On a large model or a long horizon, the most entries in a table of pairs against columns of M.
 MOST_ENTRIES = 2**21
@@ -120,7 +120,7 @@ class Response:
 
     def largest(self, weights: Array, rise: Radius, fall: Radius, budget: Array) -> Array:
         """Bounds one step's Σ `weights` [C,...] times the nodes' errors."""
-        return self.margin * largest_sum([self.weighted(weights, rise, fall)], budget)[0].sum(0)
+        return self.margin * rough_sum(self.weighted(weights, rise, fall), budget).sum(0)
 
 
 def _confined(rows: Rows, nodes: Array, discount: Array) -> Array:
