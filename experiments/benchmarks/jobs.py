@@ -53,4 +53,4 @@ def large(room: int = 100) -> dict:
 
 
 def measure() -> list[dict]:
-    return [*(isolated(job, name) for name in JOBS), isolated(large)]
+    return [*map(job, JOBS), isolated(large)]

@@ -55,6 +55,45 @@ def test_the_traps_catch_radii_cut_to_a_tenth(monkeypatch):
     assert np.max(rates, 0)[0] > 0.5
 
 
+def long_episode():
+    """The risky action rarely starts a long spell in state 1, which pays 1 a step."""
+    table = np.zeros((3, 2, 2, 3))
+    table[0] = [[(1, 2, 0.3), (0, 2, 0)], [(0.9995, 2, 0.291), (0.0005, 1, 0.291)]]
+    table[1], table[2, :, 0] = [(0.95, 1, 1), (0.05, 2, 1)], (1, 2, 0)
+    masks = {
+        "available": [[True, True], [True, False], [True, False]],
+        "terminal": np.arange(3) == 2,
+    }
+    return kb.MDP.from_outcomes(*np.moveaxis(table, -1, 0), 1, start=0, **masks)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("objective", ["start", "episodes"])
+def test_traps_for_each_objective_catch_only_radii_cut_to_a_tenth(monkeypatch, objective):
+    class Reckless(kb.ResidualTS):
+        """A new type, so that nothing compiled with the real radii is used."""
+
+    rare = trap([(1, 0, 0.3)], [(0.9995, 0, 0.297), (0.0005, 1, 0.297)], 0.9).replace(start=0)
+    mdp, epsilon = (rare, 0.001) if objective == "start" else (long_episode(), 0.0005)
+
+    def summary(algorithm):
+        return kb.summarize(kb.simulate(mdp, [0.5, 0.1], 10_000, algorithm=algorithm))
+
+    sound = summary(kb.ResidualTS(epsilon, "start"))
+    assert not sound.not_stopped.any()
+    assert (sound.error_high < sound.delta).all()
+    cut_radii(monkeypatch)
+    reckless = summary(Reckless(epsilon, "start"))
+    assert (reckless.error_low > reckless.delta).any()
+
+
+def test_a_relative_epsilon_is_a_share_of_the_optimal_value():
+    close = TIED.replace(rewards=[[0.5, 0.5], [0.5, 0.501]])
+    results = kb.simulate(close, 0.1, 8, algorithm=kb.ResidualTS(0.1, relative=True))
+    assert (results.stopped & results.correct).all()
+    assert ((results.loss_bound > 0.25) & (results.loss_bound <= 0.5005)).all()
+
+
 def test_epsilon_ends_ties_and_sets_what_counts_as_correct():
     close = TIED.replace(rewards=[[0.5, 0.5], [0.5, 0.501]])
     results = kb.simulate(close, 0.1, 128, algorithm=kb.ResidualTS(0.5), chunk_size=128)

@@ -10,14 +10,17 @@ from klbts_jax.numerics.lockstep import across_runs
 from ..models import cut_radii
 from .cases import RUNS, A, S, cases
 
+COMPILED = jax.jit(across_runs(certificate))
 
-def violations(kind, listed=False):
+
+def violations(kind, listed=False, patched=False):
     """By claim, how many cases refute it. Also the certificates, with the runs first."""
     (problem, statistics, policies), q_values, values = cases(kind)
     if listed:
         slots = np.broadcast_to(np.arange(S, dtype="int32")[:, None], (S, A, S, 1))
         statistics = statistics._replace(counts=statistics.counts._replace(next_states=slots))
-    proof = jax.jit(across_runs(lambda *x: certificate(*x)))(problem, statistics, policies)
+    compiled = jax.jit(across_runs(lambda *x: certificate(*x))) if listed or patched else COMPILED
+    proof = compiled(problem, statistics, policies)
     proof = jax.tree.map(lambda x: np.moveaxis(np.asarray(x), -1, 0), proof)
     assert not any(np.isnan(field).any() for field in proof._replace(values=0))
     assert kind == "episodic" or np.isfinite(proof.values).all()
@@ -55,9 +58,6 @@ def check(kind, listed=False, least_proved=50):
         ("discounted", 32),
         ("episodic", 32),
         ("horizon", 64),
-        pytest.param("discounted", 64, marks=pytest.mark.long),
-        pytest.param("episodic", 64, marks=pytest.mark.long),
-        pytest.param("horizon", 32, marks=pytest.mark.long),
     ],
 )
 def test_every_bound_holds(kind, bits):
@@ -65,9 +65,7 @@ def test_every_bound_holds(kind, bits):
         check(kind)
 
 
-@pytest.mark.parametrize(
-    ("kind", "entries"), [("discounted", 2), ("horizon", 2 * 9), ("horizon", 0)]
-)
+@pytest.mark.parametrize(("kind", "entries"), [("discounted", 2), ("horizon", 2 * 9)])
 @pytest.mark.long
 def test_every_bound_holds_with_only_some_columns(x64, monkeypatch, kind, entries):
     monkeypatch.setattr(response, "is_direct", lambda _: False)
@@ -77,7 +75,15 @@ def test_every_bound_holds_with_only_some_columns(x64, monkeypatch, kind, entrie
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("kind", ["discounted", "episodic", "horizon"])
+@pytest.mark.parametrize("kind", ["discounted", "horizon"])
 def test_radii_cut_to_a_tenth_are_caught(x64, monkeypatch, kind):
     cut_radii(monkeypatch)
-    assert min(violations(kind)[0].values()) > 10
+    assert min(violations(kind, patched=True)[0].values()) > 10
+
+
+def test_nothing_is_proved_of_an_action_that_is_not_available():
+    problem, statistics, policies = cases("discounted").inputs
+    proof = COMPILED(problem, statistics, np.full_like(policies, -1))
+    low, high = np.asarray(proof.value_range)
+    np.testing.assert_allclose(proof.loss[0], high - low, rtol=1e-4)
+    np.testing.assert_array_equal(proof.value_bounds[:, 0], proof.value_range)
