@@ -97,6 +97,10 @@ def _told(
     _refuse_strangers(log, actions, action < 0, log.action, log.actions)
     settings["start"] = _start(settings.get("start"), states, state_of)
 
+    for space, listed, size in zip((states, actions), lists, shape, strict=True):
+        if space.labelled and listed is None and size is not None:
+            raise InputError(f"give {space.kind}s=, in the order of the known tables and the masks")
+
     if len(ends := places[final][places[final] >= 0]):
         settings["terminal"] = np.isin(np.arange(len(states)), ends)
         notes.append(

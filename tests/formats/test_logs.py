@@ -109,6 +109,7 @@ def test_ends(told, lines, expected, count):
         (["", "low,0,1,low", "Low,0,1,low"], {}, "line 3: 'Low' and 'low' may be one state"),
         (["", "0,0,1,0", "0,0,0,0"], {"known": kb.Known(rewards=[[1]])}, "line 3: .*Known"),
         (["", "0,0,1,0"], {"num_states": 10**10}, "the limit"),
+        (["", "b,0,1,a"], {"terminal": [0, 1]}, "give states=, in the order"),
         (["", "0,0,1,0"], {"start": 5}, "the start 5"),
         ([",done", "0,0,1,1,1", "1,0,1,0,0"], {}, "line 3: this is a step after an end"),
         (
