@@ -17,6 +17,7 @@ SECTIONS = (
     "throughput",
     "samples",
     "jobs",
+    "known",
     "solving",
     "sparse",
     "bounds",

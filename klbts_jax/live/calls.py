@@ -9,6 +9,10 @@ from ..errors import InputError, as_floats
 from .labels import Spaces
 
 
+class OutcomeError(InputError):
+    """An outcome that the tables lack has come, so they do not describe its law."""
+
+
 def call_once(
     simulator: Callable[..., Any], spaces: Spaces, state: int, action: int
 ) -> tuple[float, float]:
@@ -48,10 +52,12 @@ def as_outcomes(values: Any, count: int) -> np.ndarray:
     outcomes = as_floats("outcomes", values)
     if outcomes.ndim != 1:
         raise InputError(f"outcomes must be a list of indices, not of shape {outcomes.shape}")
-    if (faults := ~np.isin(outcomes, np.arange(count))).any():
-        raise InputError(
+    if (faults := ~np.isfinite(outcomes) | (outcomes != np.floor(outcomes))).any():
+        raise InputError(f"the outcome {outcomes[faults][0]:g} is not an index")
+    if (faults := (outcomes < 0) | (outcomes >= count)).any():
+        raise OutcomeError(
             f"the outcome {outcomes[faults][0]:g}, at position {faults.argmax():,}, contradicts "
-            f"Known.laws, whose outcomes are 0 to {count - 1}"
+            f"Known.laws, whose outcomes are 0 to {count - 1}: list them all, in a new job"
         )
     return outcomes.astype(np.intp)
 

@@ -10,7 +10,7 @@ from ..mdp.declared import declare, law_numbers, reward_tolerance
 from ..mdp.known import Known
 from ..mdp.ledger import Cells, Samples
 from ..mdp.problem import reward_width
-from .calls import as_outcomes
+from .calls import OutcomeError, as_outcomes
 from .setting import Setting
 
 
@@ -20,7 +20,7 @@ class Record(NamedTuple):
     known: Known
     drawn: bool = False  # whether outcomes have been drawn, and not just seen in samples
     outcomes: Any = None  # [S,A,K] counts, with shared laws
-    witness: Any = None  # the pair, reward and next state of a sample that contradicted it
+    witness: Any = None  # a sample that contradicted it, or what was said of an outcome that did
 
 
 class Declarations:
@@ -35,7 +35,7 @@ class Declarations:
         self.known, self.drawn = known, drawn
         problem = declare(setting.problem, known, setting.names, drawn)
         self.setting, self._tables = setting._replace(problem=problem), problem.known
-        self.outcomes = np.zeros(problem.known.rewards.shape) if problem.sharing else None
+        self.outcomes: Any = np.zeros(problem.known.rewards.shape) if problem.sharing else None
         self.contradiction: str | None = None
         self.position: int | None = None  # of that sample in its batch
         self._witness: Any = None
@@ -43,7 +43,10 @@ class Declarations:
             return
         self._tolerance = reward_tolerance(problem.reward_range)
         self._first = np.full((2, problem.sampled.size), np.nan)  # a deterministic pair's outcome
-        if earlier.witness:
+        if isinstance(earlier.witness, str):
+            if known.rewards is not None and known.rewards.shape == earlier.known.rewards.shape:
+                self.refute(earlier.witness)
+        elif earlier.witness:
             self.check(Samples._make(np.array([x]) for x in earlier.witness))
         self._recall(cells)
         if self.outcomes is not None and earlier.outcomes is not None:
@@ -56,16 +59,20 @@ class Declarations:
     def record(self) -> Record:
         return Record(self.known, self.drawn, self.outcomes, self._witness)
 
-    def see(self, samples: Samples, outcomes: np.ndarray | None) -> None:
-        """Check a batch, and count its `outcomes` [N], or else those that it tells."""
-        if self._tables is not None:
-            found, counted = self.check(samples), np.ones(len(samples.pairs), bool)
-            if outcomes is None and self.outcomes is not None:
-                outcomes, counted = found, self._tables.sharing.telling.ravel()[samples.pairs]
-            self._count(samples.pairs, outcomes, counted)
+    def refute(self, message: str) -> None:
+        """Note an outcome that the tables lack."""
+        self.contradiction = self._witness = message
 
-    def check(self, samples: Samples) -> np.ndarray:
+    def count(self, pairs: np.ndarray, found: Any, drawn: np.ndarray | None) -> None:
+        """Count the outcomes [N] that were `drawn`, or else those `found` at pairs that tell."""
+        if self.outcomes is not None:
+            counted = True if drawn is not None else self._tables.sharing.telling.ravel()[pairs]
+            self._count(pairs, found if drawn is None else drawn, counted)
+
+    def check(self, samples: Samples) -> np.ndarray | None:
         """Note the first contradiction, and give each sample's outcome [N], or −1."""
+        if self._tables is None:
+            return None
         outcomes, low, high = self._match(samples)
         self._judge(samples, low > high, outcomes < 0)
         return outcomes
@@ -76,7 +83,11 @@ class Declarations:
         pairs = np.flatnonzero(sources & (law is None or numbers[laws] == as_count("law", law, 0)))
         if len(pairs) != 1:
             raise InputError(f"say which law the outcomes are of, among {numbers.tolist()!s:.60}")
-        outcomes = as_outcomes(outcomes, tables.rewards.shape[2])
+        try:
+            outcomes = as_outcomes(outcomes, tables.rewards.shape[2])
+        except OutcomeError as error:
+            self.refute(str(error))
+            raise
         index = *np.divmod(pairs[0], self.setting.shape[1]), outcomes
         after = tables.next_states[index].astype(np.intp)
         return Samples(pairs.repeat(len(outcomes)), tables.rewards[index], after), outcomes
@@ -143,10 +154,9 @@ class Declarations:
             "correct that, or leave it out"
         )
 
-    def _count(self, pairs: np.ndarray, outcomes: Any, counts: np.ndarray) -> None:
-        if self.outcomes is not None:
-            table = self.outcomes.reshape(-1, self.outcomes.shape[2])
-            np.add.at(table, (pairs, outcomes), 1.0 * counts * (outcomes >= 0))
+    def _count(self, pairs: np.ndarray, outcomes: Any, counts: Any) -> None:
+        table = self.outcomes.reshape(-1, self.outcomes.shape[2])
+        np.add.at(table, (pairs, outcomes), 1.0 * counts * (outcomes >= 0))
 
 
 def check_unchanged(setting: Setting, old: Known, new: Known, when: str, dropped: bool) -> None:

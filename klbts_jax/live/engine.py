@@ -138,10 +138,11 @@ class Engine:
     def add(self, samples: Samples, width: int, judge: bool = True, outcomes: Any = None) -> None:
         """Count a whole batch, and the `outcomes` drawn for it. The rest is for `Variation.see`."""
         if len(samples.pairs):
-            self.declarations.see(samples, outcomes)
+            found = self.declarations.check(samples)
             self.variation.see(samples, width, judge)
             self._outdated, before = True, self.ledger.visits.flatten()
             self.ledger.add(samples)
+            self.declarations.count(samples.pairs, found, outcomes)
             answered = np.minimum(self.ledger.visits.ravel() - before, self._missing).astype(int)
             self._missing -= answered
             self._asked += int(answered.sum())

@@ -11,6 +11,7 @@ from jax import Array
 from ..algorithms.component import Objective
 from ..algorithms.protocol import Algorithm, Decision
 from ..certificates.residual import Certificate, certificate, needs
+from ..certificates.residual.sharing import UNTOLD_SHARE
 from ..mdp.checks import MAX_STATES
 from ..mdp.estimate import Estimate
 from ..mdp.model import MDP
@@ -26,13 +27,14 @@ class Evidence:
     def __init__(self, setting: Setting, statistics: Statistics, trusted: bool) -> None:
         self.setting, self.trusted = setting, trusted
         self._given = setting.problem, jax.tree.map(np.array, statistics)
+        self._views = _views(*self._given)
         self._proofs: dict[bytes, Certificate] = {}
 
     @functools.cached_property
     @jax.enable_x64()
     def fitted(self) -> tuple[MDP, np.ndarray]:
         """The empirical MDP, and its optimal policy."""
-        mdp, policy = jax.device_get(_fitted(*self._given))
+        mdp, policy = jax.device_get(_fitted(*self._views[0]))
         mdp.names = self.setting.names
         return mdp, policy
 
@@ -43,7 +45,7 @@ class Evidence:
         return self._proofs[key]
 
     def best_policy(self, objective: Objective) -> np.ndarray:
-        """The fitted optimum, or the most cautious policy if that has the smaller loss bound."""
+        """The best bounded of: the fit's, the most cautious, and that where the fit has no data."""
         fitted = self.fitted[1]
         lows = self.certificate(fitted).q_bounds[0]
         # The fitted action stays unless another is better, as where all bounds are infinite.
@@ -56,11 +58,15 @@ class Evidence:
                 self.setting.problem, losses, objective.loss == "start"
             ).max(), losses.sum()
 
-        return min(fitted, cautious, key=loss)
+        problem, statistics = self._views[0]
+        visits = np.asarray(statistics.informed(problem).visits)
+        unseen = visits[np.arange(len(visits)), fitted] == 0
+        return min(fitted, np.where(unseen, cautious, fitted), cautious, key=loss)
 
     @jax.enable_x64()
     def _certified(self, policy: np.ndarray) -> Certificate:
-        proof = jax.device_get(_certificate(*self._given, policy, self.setting.other_states))
+        found = (_certificate(*view, policy, self.setting.other_states) for view in self._views)
+        proof = functools.reduce(_tighter, map(jax.device_get, found))
         if self.trusted:
             return proof
         problem = self.setting.problem
@@ -124,6 +130,29 @@ def loss_and_limit(
         return loss, epsilon
     low, high = first_step(problem, proof.q_bounds.max(-1), from_start)
     return loss, epsilon * (low.clip(0) - high.clip(max=0))
+
+
+def _views(problem: Problem, statistics: Statistics) -> list[tuple[Problem, Statistics]]:
+    """Samples that hide a shared law's outcome count pair by pair. The fuller view is first."""
+    if not problem.sharing:
+        return [(problem, statistics)]
+    told = statistics.outcomes.sum(-1)
+    untold = (statistics.visits - told)[~problem.known.given].max(initial=0)
+    level, known = problem.log_confidence - np.log(UNTOLD_SHARE), problem.known
+    apart = problem._replace(log_confidence=level, known=known._replace(sharing=None))
+    views = [(problem, statistics), (apart, statistics._replace(outcomes=None))]
+    return views[::-1] if untold > told.sum() else views[: 1 + (untold > 0)]
+
+
+def _tighter(one: Any, other: Any) -> Certificate:
+    """What two certificates that both hold say together."""
+    bounds = {
+        name: np.stack([np.maximum(x[0], y[0]), np.minimum(x[1], y[1])])
+        for name, x, y in zip(one._fields, one, other, strict=True)
+        if name.endswith("_bounds")
+    }
+    contenders = one.contenders & other.contenders
+    return one._replace(loss=np.minimum(one.loss, other.loss), contenders=contenders, **bounds)
 
 
 @jax.jit

@@ -164,7 +164,7 @@ class Identifier:
 
     @property
     def known(self) -> Known:
-        """The declarations. New ones are checked against the samples so far."""
+        """The declarations. New ones are checked against the samples, and take a δ of their own."""
         return self._engine.known
 
     @known.setter

@@ -20,7 +20,7 @@ from .result import Identification
 
 
 def certify(
-    log: Any,
+    log: Any = None,
     num_states: int | None = None,
     num_actions: int | None = None,
     discount: float | None = None,
@@ -29,6 +29,7 @@ def certify(
     *,
     policy: Any = None,
     known: Known | None = None,
+    outcomes: Any = None,
     **settings: Any,
 ) -> Identification:
     """Bound the loss and the value of a policy from logged steps, with probability 1 − δ.
@@ -41,6 +42,8 @@ def certify(
         epsilon: the loss that `stopped` and `to_collect` aim at.
         policy: your own, even one fitted on this log, as for `Identifier.certify`. By default,
             the one with the least loss bound of those that the log suggests.
+        outcomes: indices observed of the `known` shared law, or a dict of them by law, in place
+            of a log or beside one that does not hold the same draws.
         settings: `reward_range`, `start`, `horizon` and the other arguments of `Identifier`.
 
     >>> import pandas as pd
@@ -55,7 +58,16 @@ def certify(
     known = as_known(known)
     settings = known.layout | {k: x for k, x in settings.items() if x is not None}
     settings |= {"discount": discount, "delta": delta, "epsilon": epsilon, "known": known}
-    job, notes = read_source(log, lambda x: _told(read_log(x), num_states, num_actions, settings))
+    sizes = num_states, num_actions
+    if log is not None:
+        job, notes = read_source(log, lambda x: _told(read_log(x), *sizes, settings))
+    elif outcomes is None or None in known.shape:
+        raise InputError("give a log, or outcomes with known=kb.Known(...) that has their tables")
+    else:
+        job, notes = Identifier(*sizes, **settings), []
+    if outcomes is not None:
+        for law, seen in (outcomes if isinstance(outcomes, Mapping) else {None: outcomes}).items():
+            job.tell_outcomes(seen, law)
     result = job.certify(policy)
     vars(result)["notes"] = (*notes, *result.notes)
     return result
@@ -66,6 +78,9 @@ def _told(
 ) -> tuple[Identifier, list[str]]:
     """A job that holds the log, and what was assumed to make it."""
     notes, settings = [], dict(settings)
+    tables = settings["known"].next_states is not None or np.ndim(settings["known"].rewards) == 3
+    if tables and settings.get("terminal") is None and "terminal" in log.table.columns:
+        raise InputError("give terminal= with the known tables: a log need not show every end")
     final = log.final_states() if settings.get("terminal") is None else np.zeros(0, int)
     # What follows an ending matters only if it is a state where episodes end.
     met = np.zeros(len(log.states), bool)
@@ -81,6 +96,9 @@ def _told(
     seen = [label for code, label in enumerate(log.states) if met[code]]
     states = _space("state", sizes[0], lists[0], seen, [log.states[i] for i in final], log)
     actions = _space("action", sizes[1], lists[1], log.actions, [], log)
+    for space, listed in zip((states, actions), lists, strict=True):
+        if space.labelled and listed is None and None not in settings["known"].shape:
+            raise InputError(f"give {space.kind}s=, in the order of the known tables")
     if sizes[1] is None and lists[1] is None:
         notes.append(
             f"the log is taken to show every action ({len(actions)}), and the loss is against "
@@ -185,7 +203,7 @@ def _start(start: Any, states: Space, state_of: Matcher) -> Any:
 def _may_end(log: Log, settings: dict[str, Any], unseen_states: bool) -> bool:
     """Whether an end that the log never shows needs a state. One worth anything may be worth 0."""
     known, declared = settings["known"], settings.get("terminal") is not None
-    if "terminal" not in log.table.columns or declared or known.next_states is not None:
+    if "terminal" not in log.table.columns or declared:
         return False
     low, high = as_reward_range(settings.get("reward_range", (0, 1)))
     return not (unseen_states and known.rewards is None and low <= 0 <= high)

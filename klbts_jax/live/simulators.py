@@ -16,7 +16,7 @@ from jax import Array
 from ..errors import InputError
 from ..mdp.ledger import Samples
 from ..mdp.problem import reward_width
-from .calls import as_column, as_outcome, call_batch, call_draw, call_once
+from .calls import OutcomeError, as_column, as_outcome, call_batch, call_draw, call_once
 from .engine import Engine, UnfitError
 from .job import DEFAULT_BATCH
 from .setting import SampleError, Setting
@@ -184,6 +184,13 @@ class Drawn(Batched):
         rewards = ends[0] + reward_width(ends) * tables.rewards
         laws = tables.sharing.numbers[tables.sharing.laws]
         self.call = functools.partial(call_draw, simulator, (laws, rewards, tables.next_states))
+
+    def sample(self, job: Engine, counts: np.ndarray) -> None:
+        try:
+            super().sample(job, counts)
+        except OutcomeError as error:
+            job.declarations.refute(str(error))
+            raise UnfitError(str(error)) from None
 
 
 _NOT_INDEPENDENT = (

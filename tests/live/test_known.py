@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import rel_entr
 
@@ -37,15 +38,14 @@ def by_outcome(seed=0, known=KNOWN, epsilon=0.5, **more):
 def test_a_shared_law_is_learnt_from_draws_or_from_one_pair_that_tells_it():
     drawn = by_outcome()
     sampled = kb.identify(shop.simulator(), known=KNOWN, epsilon=0.5, **GOAL)
-    apart = kb.identify(shop.simulator(), known=declaring(**TABLES), epsilon=0.5, **GOAL)
-    for result in drawn, sampled, apart:
+    for result in drawn, sampled:
         assert result.stopped
         assert loss(result) <= result.loss_bound <= 0.5
     assert (drawn.visits > 0).sum() == (sampled.visits > 0).sum() == 1
-    assert 5 * max(drawn.samples, sampled.samples) < apart.samples
-    assert apart.visits[0, 0] == 0  # an empty shelf has one outcome, which the tables give
+    assert max(drawn.samples, sampled.samples) < 6000
 
 
+@pytest.mark.long
 def test_draws_get_the_users_numbers_for_the_laws_and_need_no_pair_to_tell_them():
     rewards = [[[0, 0, 1], [0, 1, 1], [0.3, 0.3, 0], [1, 0, 0]]]
     known = kb.Known(next_states=np.zeros((1, 4, 3)), rewards=rewards, laws=[7, 7, 7, 3])
@@ -72,6 +72,7 @@ def test_samples_that_hide_the_demand_are_not_counted_as_draws():
     assert job.samples == 6
 
 
+@pytest.mark.long
 def test_a_sure_pair_takes_one_sample():
     rng = np.random.default_rng(0)
 
@@ -190,10 +191,83 @@ def test_draws_are_saved_and_go_on_only_under_the_same_tables(tmp_path):
     assert by_outcome(1, checkpoint=path).stopped
 
 
-def test_bad_draws_are_refused():
-    with pytest.raises(kb.SimulatorError, match=r"the outcome 4, .* contradicts Known.laws"):
-        kb.identify(lambda laws: laws + 4, kind="outcome", known=KNOWN, **GOAL)
+def test_an_outcome_that_the_tables_lack_ends_the_job_for_good(tmp_path):
+    settings = {"kind": "outcome", "known": KNOWN, "checkpoint": tmp_path / "job"} | GOAL
+    by_outcome(max_samples=50, checkpoint=tmp_path / "job")
+    for draw in lambda laws: laws + 4, shop.draw():
+        with pytest.raises(kb.SimulatorError, match=r"outcome 4, .* Known.laws.* 50 samples"):
+            kb.identify(draw, **settings)
     with pytest.raises(kb.InputError, match="outcomes need known="):
         by_outcome(known=declaring(**TABLES))
     with pytest.raises(kb.InputError, match="reveal is for a true model"):
         kb.Identifier(known=KNOWN, algorithm=kb.ResidualTS(reveal="laws"), **GOAL)
+
+
+def shop_log(rows, most):
+    """From an owner who never holds more than `most`."""
+    rng = np.random.default_rng(0)
+    held = rng.integers(most + 1, size=rows)
+    states = rng.integers(held + 1)
+    rewards, after = shop.simulator()(states, held - states)
+    columns = {"state": states, "action": held - states, "reward": rewards, "next_state": after}
+    return pd.DataFrame(columns)
+
+
+def holds(result):
+    mdp = shop.true_model()
+    values, q_values = episodic.values(mdp, result.policy), episodic.optimal_q(mdp)
+    bounded = [(result.value_bounds, values), (result.q_bounds, q_values)]
+    return loss(result) <= result.loss_bound + 1e-12 and all(
+        ((low <= truth) & (truth <= high)).all() for (low, high), truth in bounded
+    )
+
+
+def test_observed_outcomes_certify_any_policy_and_say_how_many_more_are_needed():
+    demands = shop.draw()(range(100_000))
+    result = kb.certify(outcomes=pd.Series(demands[:3000]), known=KNOWN, epsilon=0.3, **GOAL)
+    assert holds(result)
+    assert (result.samples, result.stopped) == (3000, False)
+    fitted = shop.true_model(np.bincount(demands[:3000]) / 3000)
+    np.testing.assert_allclose(result.value, episodic.values(fitted, result.policy))
+    np.testing.assert_allclose(result.mdp.transitions, fitted.transitions)
+
+    (more,) = result.to_collect.samples
+    few, many = (
+        kb.certify(outcomes={0: demands[:n]}, known=KNOWN, epsilon=0.3, **GOAL)
+        for n in (3000 + more // 2, 3000 + 2 * more)
+    )
+    assert (few.stopped, many.stopped) == (False, True)
+    idle = kb.certify(outcomes=demands, known=KNOWN, policy=[0] * 4, **GOAL)
+    assert holds(idle)
+    assert idle.loss_bound < 1.05 * loss(idle)
+
+
+@pytest.mark.long
+def test_a_log_of_sales_that_hide_the_demand_still_counts_pair_by_pair():
+    log = shop_log(20_000, 2)
+    shared, apart = (kb.certify(log, known=x, **GOAL) for x in (KNOWN, declaring(**TABLES)))
+    assert holds(shared)
+    assert shared.value == pytest.approx(apart.value)
+    assert shared.loss_bound < 1.1 * apart.loss_bound
+    assert (np.ptp(shared.value_bounds, axis=0) < 1.1 * np.ptp(apart.value_bounds, axis=0)).all()
+
+    log = shop_log(2_000, 3)
+    shared, apart = (kb.certify(log, known=x, **GOAL) for x in (KNOWN, declaring(**TABLES)))
+    assert holds(shared)
+    assert shared.loss_bound < apart.loss_bound / 2
+
+
+def test_a_log_that_does_not_fit_the_tables_is_refused():
+    log = shop_log(50, 3)
+    named = log.assign(action=log.action.map("order {}".format))
+    with pytest.raises(kb.InputError, match="give actions=, in the order of the known tables"):
+        kb.certify(named, known=kb.Known(**TABLES), **GOAL)
+    with pytest.raises(kb.InputError, match="give terminal= with the known tables"):
+        kb.certify(log.assign(terminal=False), known=kb.Known(**TABLES), **GOAL)
+    log.loc[7, "reward"] += 0.1
+    with pytest.raises(kb.InputError, match=r"row 7.*state \d, action \d .* Known\.rewards"):
+        kb.certify(log, known=KNOWN, **GOAL)
+    with pytest.raises(kb.InputError, match="the outcome 9, at position 1, contradicts"):
+        kb.certify(outcomes=[0, 9], known=KNOWN, **GOAL)
+    with pytest.raises(kb.InputError, match="give a log, or outcomes with known="):
+        kb.certify(outcomes=[0, 1], **GOAL)

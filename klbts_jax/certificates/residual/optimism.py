@@ -119,7 +119,8 @@ def _backup(laws: Laws, ball: Ball, ahead: Array, eps: Any) -> _Backup:
     rounding = 4 * eps * (abs(paid) + laws.rows.expected(abs(ahead)) + abs(rise) + eps)
     tilt = jnp.where(deviation > 0, ball.spread / deviation, 0)
     jump = jnp.where(laws.blind | (rise > 0) & whole, 1, ball.far.clip(max=1) * laws.unknown)
-    return _Backup(laws.rewards + mean + rise + rounding, rise, rounding, tilt, jump)
+    # With no samples the rise is a whole value, and no measure of how fine the search need be.
+    return _Backup(laws.rewards + mean + rise + rounding, rise * ~laws.blind, rounding, tilt, jump)
 
 
 def _newton(fit: Fit, laws: Laws, search: _Search, cap: Array) -> Array:

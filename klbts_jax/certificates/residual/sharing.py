@@ -52,6 +52,7 @@ class Expansion(NamedTuple):
 
     values: Array  # [...,S] with `level` taken from every reward
     level: Array  # []
+    columns: Array  # [...,G·K,S] J
     spread: Array  # [...,S] bounds |J z|
     misses: Array  # [...,S,A] at z = 0
     parts: Array  # [G,...,S,A] bounds what each law adds to that, either way
@@ -105,7 +106,7 @@ def expansion(fit: Fit, policy: Array, near: Region) -> Expansion:
     spread = spread.sum(-2)
     size = 1 + abs(fit.origin) + abs(values).max() + spread.max()
     rounding = (outcomes + 8) * fit.eps * size + fit.reward_rounding
-    return Expansion(values, level, spread, means - values[..., None], parts, rounding)
+    return Expansion(values, level, columns, spread, means - values[..., None], parts, rounding)
 
 
 class SharedLoss(NamedTuple):
