@@ -17,7 +17,6 @@ _GAP_FLOOR = 0.6
 _OWN_FLOOR = 0.05
 _POLICY_SHARE = 0.03
 _OVERSHOOT = 1.1
-_ITERATIONS = 2
 _MOST_PLANS = 100
 _LAW_FLOOR, _MOST_GROWTH = 0.1, 1e6
 
@@ -135,7 +134,7 @@ def _fewest(proof: Proof, targets: Array) -> Array:
         pressure = _by_pair(proof, on_policy, own * prices)
         return jnp.exp(jnp.log(fit.laws.visits / (pressure + 1e-20)) / 3)
 
-    def improve(_: Array, prices: Array) -> Array:
+    def improve(prices: Array) -> Array:
         shrink = shrinking(prices)
         on_policy = fit.following(response.policy, shrink)
         on_nodes = fit.tiled(response.at_nodes(on_policy)[:, None, None])
@@ -145,7 +144,7 @@ def _fewest(proof: Proof, targets: Array) -> Array:
     others = rest + shared.sum(-3)
     mine = jnp.where(fit.tiled(fit.laws.unknown), own, others / 8 + 1e-20)
     first = fit.tiled(fit.laws.visits) * (mine + jnp.sqrt(mine * others)) ** 3 / mine
-    prices = repeat(_ITERATIONS, improve, jnp.where(bounds.rivals, first, 0))
+    prices = improve(jnp.where(bounds.rivals, first, 0))
     return fit.laws.visits / shrinking(prices) ** 2
 
 
