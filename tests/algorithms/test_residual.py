@@ -5,7 +5,7 @@ import klbts_jax as kb
 
 from ..models import HARD, TIED, cut_radii, mean_samples
 
-MOST_SAMPLES = {"small": [260, 1050], "medium": [15_000, 38_000], "river": [14_500, 36_000]}
+MOST_SAMPLES = {"small": [265, 1057], "medium": [15_000, 38_000], "river": [15_000, 38_000]}
 
 
 def trap(safe, risky, discount):

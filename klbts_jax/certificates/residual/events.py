@@ -41,7 +41,8 @@ def allowance(fit: Fit) -> Allowance:
     fee = states * jnp.log1p(1 / states) + others * jnp.log1p(1 / others)
     level = fit.problem.log_confidence + math.log((fit.horizon or 1) / (1 - TRUTH_SHARE))
     budget, first = level + fee, _regret(fit.laws.visits)
-    # A second mixture, even over the scales of the bets, falls behind by no more as n grows.
+    # A second mixture, even over the scales of the bets, hardly falls further behind as n grows.
+    # The proof needs the weights ¾ and ¼ to keep the regret above 1.
     most = (first + jnp.log(2 * others) + budget).clip(4)
     regret = -jnp.log((3 * jnp.exp(-first) + 0.96 / _SCALES * jnp.sqrt(math.pi / most)) / 4)
     return Allowance(regret + jnp.log(states), regret + jnp.log(others), budget)
