@@ -93,7 +93,7 @@ class ResidualStopping(_Goal, StoppingRule):
         counts, statistic, slack = plan(proof, found, epsilon, start)
 
         def forecast(factor: Array) -> Array:
-            ahead = jnp.where(problem.sampled, counts / (estimate.visits * factor), 0).max()
+            ahead = jnp.where(counts > 0, counts / (estimate.visits * factor), 0).max()
             return jnp.sqrt(ahead) * jnp.maximum(statistic / _FAR, 1)
 
         statistic = jnp.where(met, jnp.fmin(statistic, 1), jnp.maximum(statistic, 1.0001))
