@@ -309,7 +309,9 @@ class MDP:
 
     def unnamed(self) -> Self:
         """The same MDP without labels. They are static, so each set of them compiles anew."""
-        mdp = copy.copy(self)
+        # JAX 0.10 remembers a NumPy array's conversion by its identity, whatever the precision
+        # then was. New views keep a 32-bit trace from spoiling a later 64-bit call.
+        mdp = jax.tree.map(lambda x: x.view() if isinstance(x, np.ndarray) else x, self)
         mdp.names, mdp.episodic = Names(), None if self._unsure else self.episodic
         return mdp
 

@@ -40,8 +40,8 @@ def prepare(
     for name, value in ("delta", delta), ("max_samples", max_samples):
         if is_traced(value) and jnp.ndim(value):
             raise InputError(f"{name} must be one number: map over several with jax.vmap")
-    known = mdp.discount, mdp.available, mdp.terminal, mdp.reward_range
-    problem = as_problem(*known, delta, mdp.start, mdp.horizon)
+    known = unnamed.discount, unnamed.available, unnamed.terminal, unnamed.reward_range
+    problem = as_problem(*known, delta, unnamed.start, mdp.horizon)
     problem = problem._replace(episodic=unnamed.episodic)
     check_fit(problem, algorithm)
     algorithm = algorithm.for_instance(mdp)

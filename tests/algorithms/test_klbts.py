@@ -58,6 +58,7 @@ def test_the_stopping_statistic_and_allocation_match_the_reference(x64):
 
 
 @pytest.mark.parametrize("kind", ["D", "C"])
+@pytest.mark.long
 def test_rounds_agree_with_tracking_one_sample_at_a_time(kind):
     for mdp in EASY, EASY.replace(rewards=[[0.1, 0.9], [0.7, 0.0]], discount=0.3):
         single = kb.simulate(mdp, 0.1, runs=256, algorithm=kb.KLBTS(kind))

@@ -35,6 +35,7 @@ def test_sample_counts_on_the_papers_models(paper, name):
 
 
 @pytest.mark.parametrize("name", TRAPS)
+@pytest.mark.long
 def test_errors_stay_under_delta_on_traps(name):
     assert kb.solve(TRAPS[name]).policy[0] == 1
     summary = kb.summarize(kb.simulate(TRAPS[name], [0.5, 0.1], 10_000, algorithm=kb.ResidualTS()))
@@ -42,6 +43,7 @@ def test_errors_stay_under_delta_on_traps(name):
     assert (summary.error_high < summary.delta).all()
 
 
+@pytest.mark.long
 def test_the_traps_catch_radii_cut_to_a_tenth(monkeypatch):
     class Reckless(kb.ResidualTS):
         """A new type, so that nothing compiled with the real radii is used."""
@@ -132,6 +134,7 @@ def test_frozen_lake():
 
 
 @pytest.mark.parametrize("name", ["CliffWalking-v1", "Taxi-v4"])
+@pytest.mark.long
 def test_large_tied_models_stop(name):
     results = kb.simulate(
         kb.load(f"gym:{name}", discount=0.9), 0.1, 1, algorithm=kb.ResidualTS(0.5)

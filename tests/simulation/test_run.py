@@ -130,3 +130,11 @@ def test_rewards_that_float32_cannot_tell_apart_are_never_certified():
         means = [[offset + 0.5 - gap / 2, offset + 0.5 + gap / 2]]
         mdp = kb.MDP([[[1.0], [1.0]]], means, 0, reward_range=(offset, offset + 1))
         assert (mapped(keys, mdp, 0.01, kb.ResidualTS(epsilon)).status == kb.Status.PRECISION).all()
+
+
+def test_a_model_that_a_32_bit_trace_holds_still_works_in_64_bits():
+    mdp = HARD.replace()
+    held = jax.jit(lambda x: x * jax.numpy.asarray(mdp.transitions))
+    held(1.0)
+    np.testing.assert_array_equal(kb.solve(mdp).values, kb.solve(HARD).values)
+    assert kb.forecast(mdp, 0.1) == kb.forecast(HARD, 0.1)

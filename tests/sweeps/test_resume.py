@@ -103,6 +103,7 @@ def two_processes(start, tmp_path, *second_options):
     return [process.returncode for process in both], errors
 
 
+@pytest.mark.long
 def test_kills_at_random_moments_on_changing_devices(expected, start, tmp_path, computed):
     progress, rng = tmp_path / "a.nc.progress", np.random.default_rng(0)
 
@@ -125,6 +126,7 @@ def test_kills_at_random_moments_on_changing_devices(expected, start, tmp_path, 
     assert os.listdir(tmp_path) == ["a.nc"]
 
 
+@pytest.mark.long
 def test_two_processes_resume_the_work_of_one(expected, start, tmp_path):
     interrupted(tmp_path / "a.nc")
     codes, errors = two_processes(start, tmp_path, "--threads", "1")
@@ -132,6 +134,7 @@ def test_two_processes_resume_the_work_of_one(expected, start, tmp_path):
     xr.testing.assert_equal(kb.open_sweep(tmp_path / "a.nc"), expected)
 
 
+@pytest.mark.long
 def test_an_error_on_one_process_ends_both(start, tmp_path):
     codes, errors = two_processes(start, tmp_path, "--runs", "0")
     assert codes == [2, 2]
@@ -203,6 +206,7 @@ def test_a_full_disk_loses_no_saved_work(expected, tmp_path, monkeypatch, comput
     assert not computed
 
 
+@pytest.mark.long
 def test_a_second_command_on_a_running_sweep_is_refused(expected, start, tmp_path, monkeypatch):
     second, compute = [], Batch.compute
 
