@@ -161,12 +161,14 @@ class Batched(Driver):
 
     def _quads_in_a_twin(self, job: Engine, pairs: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Early on, a call gives a pair few samples, so that a shared number cannot weigh much."""
-        if self.calls > _EARLY_CALLS or self._tested > _EARLY_SAMPLES or not self.calls_are_cheap:
+        if self._tested > _EARLY_SAMPLES or not self.calls_are_cheap:
             return counts
         # What looks sure may be a rare event that whole calls share. Only more calls can show it.
         sure = job.independence.sure[:, pairs].any(0)
-        visits = job.ledger.visits.ravel()[pairs].astype(int) + counts
-        return np.where(sure, counts // _EARLY_CALLS, visits // (2 * _SHARE))
+        visits = job.ledger.visits.ravel()[pairs].astype(int)
+        few = np.where(sure, counts // _EARLY_CALLS, (visits + counts) // (2 * _SHARE))
+        # Calls that went to other pairs have shown nothing of this one.
+        return np.where((self.calls <= _EARLY_CALLS) | (visits < 2 * _EARLY_CALLS), few, counts)
 
     def _call(
         self, job: Engine, states: np.ndarray, actions: np.ndarray, cuts: np.ndarray

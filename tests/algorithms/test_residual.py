@@ -70,13 +70,18 @@ def long_episode():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("objective", ["start", "episodes"])
+@pytest.mark.parametrize("objective", ["start", "episodes", "horizon"])
 def test_traps_for_each_objective_catch_only_radii_cut_to_a_tenth(monkeypatch, objective):
     class Reckless(kb.ResidualTS):
         """A new type, so that nothing compiled with the real radii is used."""
 
     rare = trap([(1, 0, 0.3)], [(0.9995, 0, 0.297), (0.0005, 1, 0.297)], 0.9).replace(start=0)
-    mdp, epsilon = (rare, 0.001) if objective == "start" else (long_episode(), 0.0005)
+    short = trap([(1, 2, 0.3)], [(0.999, 2, 0.299), (0.001, 1, 0.299)], 0.9)
+    mdp, epsilon = {
+        "start": (rare, 0.001),
+        "episodes": (long_episode(), 0.0005),
+        "horizon": (short.replace(discount=1, horizon=4, start=0), 0.001),
+    }[objective]
 
     def summary(algorithm):
         return kb.summarize(kb.simulate(mdp, [0.5, 0.1], 10_000, algorithm=algorithm))
