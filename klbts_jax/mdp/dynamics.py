@@ -50,7 +50,8 @@ def dynamics(mdp: MDP) -> Dynamics:
     payable = mdp.rewards != -jnp.inf
     available = mdp.available & (payable | ~(payable & mdp.available).any(1, keepdims=True))
     fields: Any = jnp.where(available, mdp.rewards, 0), mdp.discount, available, mdp.terminal
-    return Dynamics(rows._replace(totals=rows.average(jnp.ones(()))), *map(jnp.asarray, fields))
+    totals = rows.weights.sum(2) if rows.next_states is None else rows.average(jnp.ones(()))
+    return Dynamics(rows._replace(totals=totals), *map(jnp.asarray, fields))
 
 
 def unit_dynamics(mdp: MDP) -> Dynamics:

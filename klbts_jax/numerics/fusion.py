@@ -39,7 +39,8 @@ def reduce(kind: str, array: Array, axis: int) -> Array:
         return getattr(lax, f"reduce_{kind}")(array, (axis,))
     if length <= _UNROLLED:
         return functools.reduce(join, jnp.unstack(array, axis=axis))
-    if array.size // length >= 256 and jax.default_backend() == "cpu":
+    wide = axis == 0 or array.shape[-1] >= 64
+    if wide and array.size // length >= 256 and jax.default_backend() == "cpu":
         # Its own loops put the reduced axis innermost, where this one keeps the runs there.
         part = functools.partial(lax.dynamic_index_in_dim, array, axis=axis, keepdims=False)
         return lax.fori_loop(1, length, lambda i, total: join(total, part(i)), part(0))
