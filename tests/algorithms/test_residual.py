@@ -76,7 +76,7 @@ def test_traps_for_each_objective_catch_only_radii_cut_to_a_tenth(monkeypatch, o
         """A new type, so that nothing compiled with the real radii is used."""
 
     rare = trap([(1, 0, 0.3)], [(0.9995, 0, 0.297), (0.0005, 1, 0.297)], 0.9).replace(start=0)
-    short = trap([(1, 2, 0.3)], [(0.999, 2, 0.299), (0.001, 1, 0.299)], 0.9)
+    short = trap([(1, 2, 0.3)], [(0.99, 2, 0.275), (0.01, 1, 0.275)], 0.9)
     mdp, epsilon = {
         "start": (rare, 0.001),
         "episodes": (long_episode(), 0.0005),
