@@ -90,7 +90,9 @@ class ResidualStopping(_Goal, StoppingRule):
         else:
             epsilon = self.epsilon / reward_width(problem.reward_range)
             met = loss <= epsilon
-        counts, statistic, slack = plan(proof, found, epsilon, start)
+        counts, statistic, slack = plan(
+            proof, found, epsilon, start, estimate.statistics.mostly_unasked
+        )
 
         def forecast(factor: Array) -> Array:
             ahead = jnp.where(counts > 0, counts / (estimate.visits * factor), 0).max()

@@ -45,9 +45,8 @@ def rounds(
         # Samples that nobody asked for may lie anywhere, so their total says nothing of what is
         # needed. Grow from the total that the pair furthest behind has reached.
         reached = jnp.where(allocation > 0, visits / allocation, total).min()
-        mostly_unasked = 2 * statistics.unasked > total
-        total = jnp.where(mostly_unasked, reached, total)
-        shortfall = jnp.where(mostly_unasked, statistic**2, shortfall)
+        total = jnp.where(statistics.mostly_unasked, reached, total)
+        shortfall = jnp.where(statistics.mostly_unasked, statistic**2, shortfall)
     most = jnp.fmax(shortfall**pace.boost, pace.most).clip(max=2 * pace.most)
     growth = jnp.fmin(shortfall**pace.trust, most).clip(pace.least)
     size = jnp.maximum((growth - 1) * total, pairs)

@@ -68,7 +68,7 @@ class Known:
         >>> def step(stock, order, demand):
         ...     return 3 * min(stock + order, demand) - order, max(stock + order - demand, 0)
         >>> known = Known.from_step(step, 0, lambda stock: range(3 - stock), range(3))
-        >>> known.layout["states"], known.next_states[0, 2].tolist()
+        >>> known.layout["states"], known.next_states[0, 2].astype(int).tolist()
         ([0, 1, 2], [2, 1, 0])
         """
         found = tabulate(step, start, actions, noises, laws, as_count("max_states", max_states))

@@ -31,6 +31,11 @@ class Statistics(NamedTuple):
         return self.visits.sum()
 
     @property
+    def mostly_unasked(self) -> Any:
+        """Whether a live job holds more samples than it requested."""
+        return self.unasked is not None and 2 * self.unasked > self.samples
+
+    @property
     def arrivals(self) -> Array:
         """[S,A,S] counts by next state, for models that are small enough."""
         return self.counts.dense()

@@ -72,8 +72,11 @@ def needs(
     return jnp.where(problem.wanted, counts - visits, 0) + own
 
 
-def plan(proof: Proof, found: Loss, epsilon: Array, start: Array | None) -> Plan:
-    """The fewest samples that would bring each width down to its gap, plus what ε allows."""
+def plan(proof: Proof, found: Loss, epsilon: Array, start: Array | None, sunk: Any = False) -> Plan:
+    """The fewest samples that would bring each width down to its gap, plus what ε allows.
+
+    Where most samples are `sunk`, having come unasked, a width that is narrow enough needs none.
+    """
     if isinstance(proof, SharedProof):
         return _plan_laws(proof, found.total, epsilon, start)
     fit, bounds, nothing = proof.fit, proof.advantages, jnp.zeros_like(found.total)
@@ -83,7 +86,8 @@ def plan(proof: Proof, found: Loss, epsilon: Array, start: Array | None) -> Plan
     targets = bounds.gaps.clip(0) + slack[..., None]
     shortfall = jnp.where(bounds.rivals, bounds.widths / targets, 0).max()
     # A gap far inside its width is mostly noise, and must not draw the whole round.
-    counts = _fewest(proof, jnp.maximum(targets, _GAP_FLOOR * bounds.widths))
+    served = sunk & (shortfall > 1) & (bounds.widths < targets)
+    counts = _fewest(proof, jnp.maximum(targets, _GAP_FLOOR * bounds.widths), served)
     # The policy's pairs also steady every radius, and step 9 rests on them alone.
     shares = jnp.maximum(shares, _POLICY_SHARE * fit.live / fit.live.sum())
     counts = jnp.maximum(counts, _by_pair(proof, shares) * counts.sum())
@@ -114,7 +118,7 @@ def _by_pair(proof: Proof, on_policy: Array, on_rivals: Any = 0.0) -> Array:
     return table if proof.fit.horizon is None else table.sum(0)
 
 
-def _fewest(proof: Proof, targets: Array) -> Array:
+def _fewest(proof: Proof, targets: Array, served: Array) -> Array:
     """Minimise Σ n, with each width under its target, if each of its parts falls as 1/√n.
 
     For prices λ on the rivals, the best n of a pair is (Σ λ · its coefficient)^(2/3).
@@ -144,7 +148,7 @@ def _fewest(proof: Proof, targets: Array) -> Array:
     others = rest + shared.sum(-3)
     mine = jnp.where(fit.tiled(fit.laws.unknown), own, others / 8 + 1e-20)
     first = fit.tiled(fit.laws.visits) * (mine + jnp.sqrt(mine * others)) ** 3 / mine
-    prices = improve(jnp.where(bounds.rivals, first, 0))
+    prices = improve(jnp.where(bounds.rivals & ~served, first, 0))
     return fit.laws.visits / shrinking(prices) ** 2
 
 
