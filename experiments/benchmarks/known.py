@@ -36,7 +36,8 @@ def logged(parts: tuple[str, ...]) -> dict:
 
 def rows() -> list[dict]:
     cases = [(job, ("laws",)) for job in JOBS]
-    cases += [("engines", parts) for parts in ((), ("next_states",), ("rewards",), TABLES)]
+    declared = (), ("next_states",), ("rewards",), TABLES
+    cases += [(job, parts) for job in ("engines", "inventory") for parts in declared]
     return [simulated(*case) for case in cases] + [logged(TABLES), logged(("laws",))]
 
 
